@@ -1,0 +1,1 @@
+"""Errors, options, files and threads: what every other part stands on."""

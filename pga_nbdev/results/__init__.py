@@ -1,0 +1,1 @@
+"""Results that print, plot, save and load."""
