@@ -9,21 +9,51 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .core.errors import PGAError
     from .models.extraction import States, extract
+    from .results.comparison import Comparison
+    from .results.diagnosis import Diagnosis
     from .results.profile import Profile, load
     from .studies.arrays import subspace_pga
-    from .studies.measurement import measure
+    from .studies.callback import PGACallback
+    from .studies.comparing import compare
+    from .studies.diagnosing import diagnose
+    from .studies.measurement import measure, measure_all
+    from .studies.monitoring import monitor, plot_history
 
 __version__ = "0.1.0"
 
-__all__ = ["PGAError", "Profile", "States", "extract", "load", "measure", "subspace_pga"]
+__all__ = [
+    "Comparison",
+    "Diagnosis",
+    "PGACallback",
+    "PGAError",
+    "Profile",
+    "States",
+    "compare",
+    "diagnose",
+    "extract",
+    "load",
+    "measure",
+    "measure_all",
+    "monitor",
+    "plot_history",
+    "subspace_pga",
+]
 
 _HOMES = {
+    "Comparison": "results.comparison",
+    "Diagnosis": "results.diagnosis",
+    "PGACallback": "studies.callback",
     "PGAError": "core.errors",
     "Profile": "results.profile",
     "States": "models.extraction",
+    "compare": "studies.comparing",
+    "diagnose": "studies.diagnosing",
     "extract": "models.extraction",
     "load": "results.profile",
     "measure": "studies.measurement",
+    "measure_all": "studies.measurement",
+    "monitor": "studies.monitoring",
+    "plot_history": "studies.monitoring",
     "subspace_pga": "studies.arrays",
 }
 

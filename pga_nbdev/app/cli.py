@@ -102,7 +102,9 @@ def _study(command: Callable[..., None]) -> None:
     "Register `command(arguments..., out, format, **options)`, with the shared options."
 
     def run(no_cache: bool, basis: Path | None, **given: Any) -> None:
-        Options.of(given, ignore=("models", "model", "a", "b", "texts", "out", "format"))  # before any slow import
+        Options.of(
+            given, ignore=("models", "model", "a", "b", "precision_b", "texts", "out", "format")
+        )  # before any slow import
         if given["out"]:
             check_writable(given["out"])
         command(cache=not no_cache, basis=_read_basis(basis) if basis else None, **given)
@@ -150,7 +152,61 @@ def _measure(
         _ = save_profiles(profiles, out) if several else profiles[0].save(out)
         note(f"Saved the tables and profile.png in {out}")
 
+
+@_study
+def _diagnose(
+    model: Annotated[str, typer.Argument(help=_MODEL_HELP)], out: Path | None, format: _Format, **given: Any
+) -> None:
+    "Can this z be trusted, and why is it negative? With --out, also writes report.html."
+    found = pga_nbdev.diagnose(model, **given)
+    _print(format, repr(found), found.robustness, found.to_dict(), found.profile.notes)
+    if out:
+        note(f"Saved the tables and {found.save(out) / 'report.html'}")
+
+
+@_study
+def _compare(
+    a: Annotated[str, typer.Argument(help=_MODEL_HELP)],
+    b: Annotated[str, typer.Argument(help="The model to compare it with. Differences are B less A.")],
+    out: Path | None,
+    format: _Format,
+    precision_b: Annotated[str | None, _option("Model", "B's precision, if not the same as A's.")] = None,
+    **given: Any,
+) -> None:
+    "What changed from model A to model B? Intervals take 50 paired resamples, or --bootstrap R."
+    found = pga_nbdev.compare(a, b, precision_b=precision_b, **given)
+    _print(format, repr(found), found.table, found.to_dict(), found.notes)
+    if out:
+        note(f"Saved the tables and comparison.png in {found.save(out)}")
+
 # %% ../../nbs/app/90_cli.ipynb #7ec4873b
+@app.command("reproduce")
+def _reproduce(
+    profile: Annotated[str, typer.Option(help="ci, cpu, paper, or one of your own.", metavar="NAME")] = "cpu",
+    settings: Annotated[Path | None, typer.Option(help="Your own profiles.", metavar="FILE")] = None,
+    only: Annotated[list[str] | None, typer.Option(help="Run this notebook. Repeat for more.", metavar="NAME")] = None,
+    models: Annotated[
+        list[str] | None, typer.Option(help="Compute only this model. Repeat for more.", metavar="ID")
+    ] = None,
+    texts: Annotated[str | None, typer.Option(help="In place of the profile's texts.", metavar="SOURCE")] = None,
+    ag_news: Annotated[str | None, typer.Option(help="A hub data set or the headerless CSV.", metavar="SOURCE")] = None,
+    device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
+    precision: Annotated[str | None, typer.Option(help="float32, mixed or bfloat16, for every model.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Where results go.", metavar="DIR", show_default="runs/PROFILE")
+    ] = None,
+    executor: Annotated[str, typer.Option(help="inline, local or slurm.")] = "inline",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and stop.")] = False,
+) -> None:
+    "Regenerate the paper's figures and tables."
+    from pga_nbdev.app.runner import reproduce
+
+    overrides = {"texts": texts, "probe.texts": ag_news, "device": device, "precision": precision}
+    given = {key: value for key, value in overrides.items() if value is not None}
+    if reproduce(profile, settings, only or (), models or (), given, out, executor, dry_run):
+        raise typer.Exit(1)
+
+# %% ../../nbs/app/90_cli.ipynb #b3e29dec
 app.add_typer(_cache, name="cache")
 
 
@@ -176,7 +232,7 @@ def _clear_cache(
         raise PGAError(f"Nothing is cached under {model!r}. `pga cache list` shows what is.")
     print(f"Removed the cached states of {removed} model{'' if removed == 1 else 's'}.")
 
-# %% ../../nbs/app/90_cli.ipynb #7f4a184a
+# %% ../../nbs/app/90_cli.ipynb #65296e85
 def main() -> None:
     "The `pga` program."
     status: Any = 0

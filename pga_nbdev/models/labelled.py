@@ -22,7 +22,7 @@ _TOPICS = {
     "world": "ministers diplomats voters envoys|treaty ceasefire election summit|border capital embassy parliament",
     "sport": "players coaches sprinters goalkeepers|final match relay tournament|stadium track pitch arena",
     "business": "investors bankers retailers traders|merger dividend takeover forecast|exchange bank factory boardroom",
-    "science": "engineers astronomers chemists programmers|probe processor vaccine algorithm|lab observatory reactor institute",
+    "science": "engineers astronomers chemists coders|probe chip vaccine algorithm|lab observatory reactor institute",
 }
 
 
