@@ -149,7 +149,7 @@ def _measure(
     text = "\n\n".join(map(repr, profiles))
     _print(format, text, table.reset_index(0, drop=not several), data if several else data[0], notes)
     if out:
-        _ = save_profiles(profiles, out) if several else profiles[0].save(out)
+        save_profiles(profiles, out)
         note(f"Saved the tables and profile.png in {out}")
 
 

@@ -47,14 +47,17 @@ def _submitter(executor: str, settings: Settings, model: str, folder: Path) -> A
     gpus, cpus, memory, minutes = (
         settings.numbers(f"slurm_{key}", model=model)[0] for key in ("gpus", "cpus", "memory_gb", "minutes")
     )
-    submitter = submitit.AutoExecutor(folder, cluster=executor, slurm_max_num_timeout=20)
-    submitter.update_parameters(name="pga", timeout_min=minutes)
     if executor == "slurm":
+        submitter = submitit.AutoExecutor(folder, cluster="slurm", slurm_max_num_timeout=20)
         wanted = {"slurm_partition": settings.get("slurm_partition", model=model), "gpus_per_node": gpus}
-        submitter.update_parameters(cpus_per_task=cpus, mem_gb=memory, **{k: v for k, v in wanted.items() if v})
-    else:  # submitit would hide the GPUs from a local job
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")
-        submitter.update_parameters(visible_gpus=[int(gpu) for gpu in visible if gpu.isdecimal()][:1], gpus_per_node=1)
+        submitter.update_parameters(
+            name="pga", cpus_per_task=cpus, mem_gb=memory, **{k: v for k, v in wanted.items() if v}
+        )
+    else:
+        submitter = submitit.LocalExecutor(folder, max_num_timeout=20)
+        visible = [int(gpu) for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",") if gpu.isdecimal()]
+        submitter.update_parameters(visible_gpus=visible, gpus_per_node=len(visible))  # or it would hide them
+    submitter.update_parameters(timeout_min=minutes)
     return submitter
 
 

@@ -45,7 +45,7 @@ def run_notebook(source: Path, target: Path, parameters: Mapping[str, Any]) -> s
             progress_bar=False,
             request_save_on_cell_execute=False,
             stderr_file=sys.stderr,
-            extra_arguments=["--IPKernelApp.log_level=ERROR", "--HistoryManager.enabled=False"],
+            extra_arguments=["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"],
         )
     except papermill.PapermillExecutionError as error:
         line = next(line for line in error.source.splitlines() if not line.startswith("#"))

@@ -37,7 +37,8 @@ def group_difference(
         return [jsd_pga(squares[0][g[i], g[j]], squares[1][g[i], g[j]], entropy[g]) for g in np.split(order, 2)]
 
     orders = [np.arange(len(entropy)), *(rng.permutation(len(entropy)) for _ in range(permutations))]
-    found, result = np.array(in_threads(scores, orders)), {}
+    found = np.array(in_threads(scores, orders))
+    result: dict[str, float] = {}
     for kind, (first, second) in zip(("raw", "partial"), found.T, strict=True):
         delta = first - second
         p = (np.abs(delta) >= abs(delta[0])).mean()  # the first order is the real one, and counts itself

@@ -8,11 +8,11 @@ __all__ = ['batch_size', 'TorchGeometry', 'permuted_products', 'mixture_entropie
 # %% ../../nbs/method/15_gpu.ipynb #23578999
 import numpy as np
 import torch
-from .kernel import merge_equal
 from torch import Tensor
 
 from ..core.arrays import Array
 from ..core.devices import in_batches
+from .kernel import merge_equal
 
 # %% ../../nbs/method/15_gpu.ipynb #9d2aafa6
 def batch_size(device: str, bytes_each: int) -> int:
@@ -70,7 +70,8 @@ def permuted_products(matrix: Array, other: Array, orders: Array, device: str) -
 
 def mixture_entropies(probabilities: Array, device: str) -> Array:
     "The entropy of the even mixture of each pair of rows, in `pdist` order."
-    rows, found = torch.as_tensor(probabilities, device=device), []
+    rows = torch.as_tensor(probabilities, device=device)
+    found: list[Tensor] = []
     size = batch_size(device, 32 * probabilities.shape[1])
     for i in range(len(rows) - 1):
 

@@ -33,6 +33,6 @@ def matched_bases(corrected: Array, basis: Array, count: int = 100, seed: int = 
     axes = np.linalg.svd(corrected, full_matrices=False).Vh
     # An axis has no sign of its own. Fixing one makes the draws the same on every machine.
     axes *= np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(1)])[:, None]
-    signs = np.stack([_generator(seed, draw).choice(np.float32([-1, 1]), len(axes)) for draw in range(count)])
+    signs = np.stack([_generator(seed, draw).choice(np.array([-1, 1], np.float32), len(axes)) for draw in range(count)])
     rows = signs[:, None, :] * np.ascontiguousarray((axes @ basis).T, np.float32)
     return corrected @ axes.T, rows.swapaxes(1, 2)

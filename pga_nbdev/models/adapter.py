@@ -154,7 +154,7 @@ class Adapter:
     def read(self, batch: Sequence[Sequence[int]], loss: bool = False) -> dict[str, Array]:
         "Per context: `hidden` (L + 1, d), `prenorm` (d,), `last_token` and, if asked, the mean token `loss`."
         lengths = [len(ids) for ids in batch]
-        padded = torch.tensor([[*ids, *ids[-1:] * (max(lengths) - len(ids))] for ids in batch], device=self.device)
+        padded = torch.tensor([[*ids, *[ids[-1]] * (max(lengths) - len(ids))] for ids in batch], device=self.device)
         kept: list[Tensor] = []
 
         def keep(states: Tensor) -> None:  # indexing copies, where a view would keep the whole batch alive

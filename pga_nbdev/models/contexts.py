@@ -155,10 +155,9 @@ def cut_alike(item: Any, tokenizers: Sequence[Any], max_tokens: int) -> Any:
 
 def matching_contexts(texts: Texts, tokenizers: Sequence[Any], options: Options) -> list[Contexts]:
     "Contexts that end at the same character under each tokenizer."
+    again = texts
     if isinstance(texts, Iterator):  # it is read twice
         texts, again = tee(texts)
-    else:
-        again = texts
     whole = choose_contexts(texts, tokenizers, replace(options, distinct=False))
     if all(contexts.ids == whole[0].ids for contexts in whole):
         return choose_contexts(again, tokenizers, options) if options.distinct else whole

@@ -110,13 +110,14 @@ def _read_table(path: Path, column: str | None) -> Iterator[str]:
     top = list(islice(lines, 30))
     if not "".join(top).strip(' ,;"\t\n'):
         return
-    start = _find_header(top, column)
-    numbered = start is None and column is not None and column.isdecimal()
+    numbered = bool(re.fullmatch("[1-9][0-9]?", column or ""))
+    start = None if numbered else _find_header(top, column)
     if start is None and not numbered:
         column = _choose(_unnamed_columns(top, str(path), column), column, str(path))
         start = _find_header(top, column)
     delimiter = _delimiter("".join(top)[:20_000] if start is None else top[start])
-    reader = csv.reader(chain(top[start:], lines), delimiter=delimiter, skipinitialspace=False, strict=True)
+    spaced = start is not None and f"{delimiter} " in top[start]  # typed by hand, as in: id, text
+    reader = csv.reader(chain(top[start:], lines), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     rows = (row for row in reader if "".join(row).strip())
     try:
         header = next(rows)

@@ -51,9 +51,16 @@ def _set_product(layer: Any, dtype: torch.dtype) -> None:
 
 # %% ../../nbs/models/35a_loading.ipynb #b99ca63b
 def _speed_up(adapter: Adapter, mixed: bool) -> None:
-    linear = [module for module in adapter.blocks.modules() if type(module) in (nn.Linear, Conv1D)]
     order: list[nn.Module] = []
-    hooks = [module.register_forward_pre_hook(lambda module, _: order.append(module)) for module in linear]
+
+    def watch(layer: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        own = type(layer) in (nn.Linear, Conv1D)  # a subclass must show that it is only a product
+        if own or (
+            isinstance(output, Tensor) and torch.allclose(output, nn.Linear.forward(layer, inputs[0]), atol=1e-4)
+        ):
+            order.append(layer)
+
+    hooks = [m.register_forward_hook(watch) for m in adapter.blocks.modules() if isinstance(m, nn.Linear | Conv1D)]
     adapter.read([[0, 1]])
     for hook in hooks:
         hook.remove()
@@ -67,7 +74,9 @@ def _speed_up(adapter: Adapter, mixed: bool) -> None:
             exact = not mixed or ("attention" in kind and (module is not called[-1] or len(called) == 1))
             dtypes[module] = torch.float32 if exact else torch.bfloat16
     if getattr(adapter.config, "slow_but_exact", False):  # Bloom then multiplies by slices of the weights
-        return
+        dtypes = {}
+    if mixed and torch.bfloat16 not in dtypes.values():
+        note("This model has no MLP or attention products that `mixed` can round, so it runs in float32.")
     for module, dtype in dtypes.items():
         _set_product(module, dtype)
 
@@ -106,7 +115,7 @@ def _from_files(checkpoint: Checkpoint, dtype: torch.dtype, device: str) -> Any:
     if getattr(checkpoint.config.get_text_config(), "attn_logit_softcapping", None):
         options["attn_implementation"] = "eager"  # the fused kernels skip the cap
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.folder,
             dtype=dtype,
             trust_remote_code=checkpoint.trust_remote_code,
@@ -115,6 +124,7 @@ def _from_files(checkpoint: Checkpoint, dtype: torch.dtype, device: str) -> Any:
         )
     except Exception as error:  # safetensors, torch and each model class raise kinds of their own
         raise PGAError(f"Cannot load {checkpoint.label} as a causal language model: {first_line(error)}") from error
+    model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise PGAError(
             f"{checkpoint.label} lacks weights that would be filled at random: {', '.join(missing[:4])}. "

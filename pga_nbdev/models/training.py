@@ -84,7 +84,8 @@ def train_checkpoints(texts: Iterable[str], folder: Path, steps: Sequence[int], 
     rng = np.random.default_rng(recipe.seed)
 
     def next_batch() -> Array:
-        return stream[rng.integers(len(stream) - recipe.length, size=(recipe.batch, 1)) + np.arange(recipe.length)]
+        starts = rng.integers(len(stream) - recipe.length, size=(recipe.batch, 1))
+        return np.asarray(stream[starts + np.arange(recipe.length)])
 
     def save(step: int) -> None:
         if step in steps:

@@ -12,12 +12,12 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from .scale import summarise_profile
 
 from ..core.errors import note
 from ..core.settings import Settings
 from ..method.components import component_table
 from ..method.spectral import effective_rank, variances
+from .scale import summarise_profile
 from ..results.plots import draw_heat_map, z_colour_bar
 from ..results.theme import GREY, model_style, new_figure, short_name, zero_line
 from ..studies.chapter import per_model

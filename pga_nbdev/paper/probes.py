@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from .convergence import RSA, draw_rsa
-from .scale import PROFILES, masked_rows
 from scipy.stats import spearmanr
 
 from ..core.settings import Settings
 from ..method.probes import probe_accuracy
 from ..models.labelled import labelled_texts
+from .convergence import RSA, draw_rsa
+from .scale import PROFILES, masked_rows
 from ..results.theme import GREEN, INK, new_figure, shade_layers, short_name, zero_line
 from ..studies.chapter import per_model
 from ..studies.jobs import Job, Need
@@ -58,7 +58,7 @@ def probe_summary(rows: pd.DataFrame) -> pd.DataFrame:
 def figure5(probes: pd.DataFrame, rsa: pd.DataFrame) -> Figure:
     "Cross-model agreement above, and each model's z and probe accuracy below."
     figure, groups = new_figure(11, 7), probes.groupby("model", sort=False)
-    upper, lower = np.ravel(figure.subfigures(2, 1, height_ratios=[1, 1.25]))
+    upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=[1, 1.25])[:, 0]
     if len(rsa):
         draw_rsa(upper, rsa)
     else:

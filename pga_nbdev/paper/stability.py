@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-from .scale import PROFILES, masked_rows
 
 from ..core.settings import Settings
+from .scale import PROFILES, masked_rows
 from ..studies.chapter import per_model
 from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of

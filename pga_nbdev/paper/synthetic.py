@@ -57,7 +57,6 @@ def belief_figure(rows: pd.DataFrame) -> Figure:
         ax.set(aspect="equal", title=title)
         ax.axis("off")
     footer(
-        figure,
-        f"A two-layer GPT-NeoX on a 3-state HMM, {len(rows):,} held-out sequences, float32. Colour is the exact belief.",
+        figure, f"A two-layer GPT-NeoX on a 3-state HMM, {len(rows):,} held-out sequences. Colour is the exact belief."
     )
     return figure

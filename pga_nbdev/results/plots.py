@@ -14,6 +14,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 from matplotlib.ticker import MaxNLocator
+
 from .profile import Profile, describe_run
 from pga_nbdev.results.theme import (
     figure_bytes,
@@ -74,7 +75,8 @@ def distinct_names(profiles: Sequence[Profile]) -> list[str]:
 def draw_overlay(profiles: Sequence[Profile], ax: Axes | None = None) -> Axes:
     "z of several profiles against relative depth."
     with theme():
-        ax, colours = axes_or_new(ax, describe_run(profiles[0].run)), []
+        ax = axes_or_new(ax, describe_run(profiles[0].run))
+        colours: list[str] = []
         for profile, name in zip(profiles, distinct_names(profiles), strict=True):
             style = model_style(name, profile.run.get("width", 0))
             dashes = ["-", "--", ":", "-."][colours.count(style["color"]) % 4]

@@ -165,8 +165,12 @@ def load(folder: str | os.PathLike[str]) -> Profile:
 
 
 def save_profiles(profiles: Sequence[Profile], folder: str | os.PathLike[str]) -> None:
-    "Save each profile in a sub-folder, beside one overlaid profile.png."
+    "Save one profile in `folder`, or several in a sub-folder each, beside one overlaid profile.png."
     from pga_nbdev.results.plots import distinct_names, draw_overlay, png_of
+
+    if len(profiles) == 1:
+        profiles[0].save(folder)
+        return
 
     for profile, name in zip(profiles, distinct_names(profiles), strict=True):
         profile.save(

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..results.comparison import Comparison
 from scipy.special import stdtrit
 
 from ..core.arrays import Array
@@ -20,6 +19,7 @@ from ..core.options import Options
 from ..method.rsa import pair_layers
 from ..models.subject import Subject
 from ..models.texts import Texts
+from ..results.comparison import Comparison
 from ..results.profile import Profile
 from .measurement import prepare_study, resample_states, score_states
 
@@ -85,10 +85,8 @@ def compare(
     subjects = [Subject(a, given, tokenizer), Subject(b, for_b, tokenizer if tokenizer_b is None else tokenizer_b)]
     pairs = pair_layers(*(subject.shape[0] - 1 for subject in subjects))
     if given.layers is not None:
-        if unpaired := set(given.layers) - {layer for layer, _ in pairs}:
-            raise PGAError(
-                f"A's layers {sorted(unpaired, key=int)} have no partner. Choose from {[p[0] for p in pairs]}."
-            )
+        if unpaired := [layer for layer in given.layers if layer not in dict(pairs)]:
+            raise PGAError(f"A's layers {unpaired} have no partner in B. Choose from {list(dict(pairs))}.")
         pairs = [pair for pair in pairs if pair[0] in list(given.layers)]
     subjects[0].options = replace(given, layers=None)
     each, settled, basis = prepare_study(subjects, texts, basis, options.get("k"), matching=True)

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: demo test lint export notebooks paper site
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+demo: $(INSTALLED)  ## Measure Pythia-160M on the built-in texts
+	$(BIN)/pga measure EleutherAI/pythia-160m --max-tokens 64 --out runs/demo
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint  ## Lint, types, the notebooks' own checks, and pytest
+	$(BIN)/python scripts/notebooks.py check
+	$(BIN)/pytest -q -n 2
+
+export: $(INSTALLED)  ## Write pga_nbdev/ from the notebooks
+	$(BIN)/ruff format nbs
+	$(BIN)/nbdev-export
+
+notebooks: export  ## Refresh the library notebooks' outputs
+	$(BIN)/python scripts/notebooks.py library
+
+paper: export  ## Redraw figures/ and the paper notebooks from figures/rows, with no model
+	$(BIN)/python scripts/notebooks.py paper
+
+site: $(INSTALLED)  ## Build the site into _docs. Needs Quarto.
+	PATH="$(CURDIR)/$(BIN):$$PATH" nbdev-docs

@@ -1,0 +1,113 @@
+"""Both rank kernels against SciPy in float64."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial.distance import pdist
+from scipy.stats import rankdata, spearmanr
+
+import pga_nbdev as pga
+from pga_nbdev.method.gpu import TorchGeometry
+from pga_nbdev.method.kernel import Geometry
+from pga_nbdev.method.nulls import null_bases
+from pga_nbdev.method.ranks import centred_ranks, textbook_rho
+
+KERNELS = pytest.mark.parametrize("kernel", [Geometry, TorchGeometry])
+
+
+def cloud(n, d, seed=0):
+    return np.random.default_rng(seed).normal(size=(n, d)) / np.arange(1, d + 1) ** 0.5
+
+
+def oracle(states, basis, ccr):
+    centred = states.astype(np.float64) - states.astype(np.float64).mean(0)
+    centred /= np.abs(centred).max()
+    top = np.linalg.svd(centred, full_matrices=False).Vh[:ccr]
+    return textbook_rho(centred - centred @ top.T @ top, basis)
+
+
+def dwarfed(factor, n=700):
+    states = cloud(n, 64)
+    states[:, -1] *= factor
+    return states
+
+
+CASES = {
+    "plain": (cloud(1000, 128), 1, 1e-5),
+    "float16": (cloud(400, 64).astype(np.float16), 1, 1e-5),
+    "huge": (cloud(400, 64) * 1e200, 1, 1e-5),
+    "tiny": (cloud(400, 64) * 1e-200, 1, 1e-5),
+    "huge float32": ((cloud(400, 64) * 1e36).astype(np.float32), 1, 1e-5),
+    "offset": (cloud(400, 64) + 1e8, 1, 1e-5),
+    "offset float32": ((cloud(400, 64) + 1e4).astype(np.float32), 1, 1e-5),
+    "n < d": (cloud(150, 600), 5, 1e-5),
+    "few rows": (cloud(8, 64), 1, 1e-5),
+    "repeated rows": (cloud(800, 64)[np.random.default_rng(0).zipf(1.3, 800) % 800], 1, 1e-3),
+    "one axis, kept": (dwarfed(1e4), 0, 1e-3),
+    "one vast axis, kept": (dwarfed(1e6), 0, 1e-3),
+    "one axis, few rows": (dwarfed(1e4, n=200), 0, 1e-3),
+    "one axis, removed with more": (dwarfed(1e7), 3, 1e-3),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_rho_and_draws_match_scipy(case):
+    states, ccr, bound = CASES[case]
+    basis = np.eye(states.shape[1])[:, :16]
+    profile = pga.subspace_pga(states, basis=basis, ccr=ccr, n_null=2)
+    wanted = [oracle(states, each, ccr) for each in (basis, *null_bases(states.shape[1], 16, 2))]
+    assert [profile.table.rho.item(), *profile.null[0]] == pytest.approx(wanted, abs=bound)
+
+
+def test_five_thousand_rows_do_not_overflow():
+    states, basis = cloud(5000, 24), null_bases(24, 8, 1)
+    assert Geometry(states).correlations(basis)[0] == pytest.approx(textbook_rho(states, basis[0]), abs=1e-5)
+
+
+@KERNELS
+def test_a_subspace_that_misses_a_vast_rotated_axis(kernel):
+    rotation = np.linalg.qr(np.random.default_rng(1).normal(size=(64, 64))).Q
+    states, basis = dwarfed(1e6, n=300) @ rotation.T, rotation[:, :16]
+    assert kernel(states).correlations(basis[None])[0] == pytest.approx(textbook_rho(states, basis), abs=1e-3)
+
+
+@KERNELS
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(
+    n=st.integers(4, 320), d=st.integers(3, 40), share=st.floats(0, 1), decay=st.floats(0, 2), seed=st.integers(0, 99)
+)
+def test_any_cloud(kernel, n, d, share, decay, seed):
+    states = np.random.default_rng(seed).standard_t(3, size=(n, d)) / np.arange(1, d + 1) ** decay
+    bases = null_bases(d, 2 + int(share * (d - 3)), 2, seed)
+    assert kernel(states).correlations(bases) == pytest.approx([textbook_rho(states, b) for b in bases], abs=1e-5)
+
+
+@KERNELS
+def test_counts_equal_copies_without_their_own_pairs(kernel):
+    rng = np.random.default_rng(0)
+    states, counts, basis = cloud(60, 16)[rng.integers(40, size=60)], rng.integers(1, 4, 60), null_bases(16, 4, 1)
+    drawn = np.repeat(np.arange(60), counts)
+    keep = pdist(drawn[:, None]) > 0
+    wanted = spearmanr(*(pdist(rows[drawn], "cosine")[keep].round(11) for rows in (states, states @ basis[0])))
+    assert kernel(states, counts).correlations(basis)[0] == pytest.approx(wanted.statistic, abs=1e-6)
+
+
+@settings(deadline=None, derandomize=True, database=None)
+@given(st.lists(st.integers(-3, 3), min_size=1))
+def test_ties_share_their_average_rank(values):
+    assert centred_ranks(np.array(values, float)) == pytest.approx((rankdata(values) - 0.5) / len(values) - 0.5)
+
+
+def test_the_torch_kernel_shrinks_its_batch_when_memory_runs_out(monkeypatch):
+    import torch
+
+    states, bases, scores = cloud(50, 16), null_bases(16, 4, 9), TorchGeometry._scores
+
+    def small_device(self, rows):
+        if len(rows) > 2:
+            raise torch.OutOfMemoryError
+        return scores(self, rows)
+
+    monkeypatch.setattr(TorchGeometry, "_scores", small_device)
+    assert TorchGeometry(states).correlations(bases) == pytest.approx([textbook_rho(states, b) for b in bases])

@@ -1,0 +1,208 @@
+"""Files as people save them, and the contexts that come of them."""
+
+import csv
+import gzip
+import io
+import json
+import tracemalloc
+
+import pandas as pd
+import pytest
+from helpers import passages, run_pga, tiny_tokenizer
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from pga_nbdev import PGAError
+from pga_nbdev.core.files import csv_text
+from pga_nbdev.core.options import Options
+from pga_nbdev.models.contexts import choose_contexts, matching_contexts
+from pga_nbdev.models.labelled import labelled_texts
+from pga_nbdev.models.texts import read_texts
+
+TEXTS = ['Café “au lait”, he said; "twice".', "NA", "007", "Two\nlines,\tand a tab", "=1+1"]
+
+
+def table(texts=TEXTS, delimiter=",", header=("id", "text"), before=(), between=(), **dialect):
+    buffer = io.StringIO()
+    rows = [row for i, text in enumerate(texts) for row in ([i, text][-len(header) :], *between)]
+    csv.writer(buffer, delimiter=delimiter, lineterminator="\n", **dialect).writerows([*before, header, *rows])
+    return buffer.getvalue()
+
+
+LINES = "".join(json.dumps({"id": i, "text": text}, ensure_ascii=False) + "\n" for i, text in enumerate(TEXTS))
+FILES = {
+    "comma.csv": table().encode(),
+    "semicolon.csv": table(delimiter=";").encode(),
+    "tab.tsv": table(delimiter="\t").encode(),
+    "tab.csv": table(delimiter="\t").encode(),
+    "quoted.csv": table(quoting=csv.QUOTE_ALL).encode(),
+    "single.csv": table(header=["text"]).encode(),
+    "single quoted.csv": table(header=["text"], quoting=csv.QUOTE_ALL).encode(),
+    "single semicolon.csv": table(header=["text"], delimiter=";").encode(),
+    "header.csv": table(header=["ID", " Text "]).encode(),
+    "title.csv": table(delimiter=";", before=[["Survey, 2024"], []]).encode(),
+    "padded title.csv": table(before=[["Survey", ""], ["", ""]]).encode(),
+    "empty rows.csv": table(between=[[], ["", ""]]).encode(),
+    "bom.csv": table(header=["text"]).encode("utf-8-sig"),
+    "utf16.tsv": table(delimiter="\t").encode("utf-16"),
+    "utf16be.csv": ("\ufeff" + table()).encode("utf-16-be"),
+    "windows.CSV": table().replace("\n", "\r\n").encode("cp1252"),
+    "packed.csv.gz": gzip.compress(table().encode()),
+    "strings.json": json.dumps(TEXTS).encode(),
+    "objects.JSON": json.dumps([{"Text": text, "source": "web"} for text in TEXTS], indent=1).encode("utf-16"),
+    "lines.jsonl": LINES.encode(),
+    "blank.jsonl": ("\n" + LINES.replace("\n", "\r\n \r\n")).encode("utf-8-sig"),
+    "packed.jsonl.GZ": gzip.compress(LINES.encode()),
+}
+
+
+def read(tmp_path, name, content, column=None):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return list(read_texts(tmp_path / name, column))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_form_gives_the_same_texts(tmp_path, name):
+    assert read(tmp_path, name, FILES[name]) == TEXTS
+
+
+@settings(deadline=None, derandomize=True, database=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    texts=st.lists(st.text("ab é,;\t\"'\n€\u2028", min_size=1).filter(str.strip), min_size=1, max_size=40),
+    delimiter=st.sampled_from(",;\t"),
+    header=st.sampled_from([["text"], ["id", "text"]]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_any_table_round_trips(tmp_path, texts, delimiter, header, encoding):
+    assert read(tmp_path, "any.csv", table(texts, delimiter, header).encode(encoding)) == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "column", "wanted"),
+    [
+        ("a.txt", "One\r\n\r\nTwo, too\u2028still two\r\n", None, ["One", "Two, too\u2028still two"]),
+        ("a.csv", "review\nGood film.\nNot for me.\n", None, ["Good film.", "Not for me."]),
+        ("a.csv", "Title\nid;Full Review\n1;Good, yes\n", "full review", ["Good, yes"]),
+        ("a.csv", '"3","A title","The body."\n"1","Another","More."\n', "3", ["The body.", "More."]),
+        ("a.csv", 'id, text\n1, "Good, yes"\n2, Fine\n', None, ["Good, yes", "Fine"]),
+        ("a.jsonl", '{"id": 1, "body": "x"}\n{"id": 2, "body": null}\n', None, ["x", ""]),
+    ],
+)
+def test_other_layouts(tmp_path, name, content, column, wanted):
+    assert read(tmp_path, name, content, column) == wanted
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "title,body\na,b\n", "'title', 'body'.*--column"),
+        ("a.csv", "My export\ntitle;body\na;b\nc;d\n", "--column"),
+        ("a.csv", "text,text\na,b\n", "--column"),
+        ("a.csv", "This file has no header at all\nonly texts\n", "--column 1"),
+        ("a.csv", "id,text\n1,unquoted, comma\n", "Line 2 .* 3 cells"),
+        ("a.csv", 'id,text\n1,"never closed\n2,b\n', "not valid CSV"),
+        ("a.jsonl", '{"text": "a"}\n{"text": \n', "Line 2 .* not valid JSON"),
+        ("a.jsonl", '{"title": "a", "body": "b"}\n', "--column"),
+        ("a.json", '{"text": "a"}\n{"text": "b"}\n', "name the file .jsonl"),
+        ("a.json", '{"data": []}', "must hold a list"),
+        ("a.txt", "hello".encode("utf-16-le"), "byte-order mark"),
+        ("a.txt.gz", b"not gzip", "Cannot read"),
+        ("a.parquet", b"not parquet", "Cannot read"),
+        ("a.xlsx", b"PK", "Cannot tell the format"),
+    ],
+)
+def test_an_unreadable_file_names_its_cause(tmp_path, name, content, cause):
+    with pytest.raises(PGAError, match=cause):
+        read(tmp_path, name, content)
+
+
+def test_a_folder_gives_a_text_per_file_in_order(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name, text in {"b.txt": "two\nlines\n", "a.TXT": "one", "sub/c.md": "three", ".hidden.txt": "no"}.items():
+        (tmp_path / name).write_text(text)
+    assert list(read_texts(tmp_path)) == ["one", "two\nlines", "three"]
+
+
+def test_parquet_as_a_file_and_as_a_hub_data_set(tmp_path, monkeypatch):
+    (tmp_path / "set").mkdir()
+    frame = pd.DataFrame({"text": list("abcdefgh"), "label": [0, 0, 1, 1, 2, 2, 3, 3]})
+    frame.to_parquet(tmp_path / "set" / "test.parquet")
+    monkeypatch.chdir(tmp_path)
+    assert (
+        list(read_texts("set/test.parquet"))
+        == list(read_texts("hf:set::test"))
+        == list(read_texts(frame))
+        == [*frame.text]
+    )
+    assert labelled_texts("hf:set::test", 4) == (list("aceg"), list("0123"))
+    with pytest.raises(PGAError, match="Cannot read the data set"):
+        next(read_texts("hf:set::validation"))
+
+
+def test_leaving_a_stream_early_does_not_hang(tmp_path, folder):
+    (tmp_path / "set").mkdir()
+    pd.DataFrame({"text": passages(1000) * 5}).to_parquet(tmp_path / "set" / "train.parquet", row_group_size=50)
+    done = run_pga("measure", folder, "--texts", "hf:set", "-n", 20, "-k", 4, cwd=tmp_path)
+    assert done.returncode == 0 and "texts: hf:set" in done.stdout
+
+
+def test_a_large_file_is_read_only_as_far_as_needed(tmp_path):
+    with (tmp_path / "large.jsonl").open("wb") as file:
+        file.write('{"text": "é is kept"}\n'.encode() * 400_000)
+        file.truncate(2**30)  # the rest is no JSON at all
+    tracemalloc.start()
+    assert next(read_texts(tmp_path / "large.jsonl")) == "é is kept"
+    assert tracemalloc.get_traced_memory()[1] < 100e6
+    tracemalloc.stop()
+
+
+def contexts(texts, **options):
+    return choose_contexts(texts, [tiny_tokenizer()], Options(**{"min_tokens": 5, "max_tokens": 20} | options))[0]
+
+
+def test_a_long_document_is_not_tokenised_whole(monkeypatch):
+    tokenizer, text, lengths = tiny_tokenizer(), passages(1)[0], []
+    wanted, encode = tokenizer.encode(text)[:20], tokenizer.encode
+    monkeypatch.setattr(tokenizer, "encode", lambda text, **more: lengths.append(len(text)) or encode(text, **more))
+    assert contexts([text * 25_000]).ids == [wanted] and max(lengths) < 5000
+
+
+def test_one_bos_and_no_eos_for_text_ids_and_chats():
+    plain = tiny_tokenizer().encode("user: Hello there\n")[:-1]
+    items = ["user: Hello there\n", "<s>user: Hello there\n", plain, [{"role": "user", "content": "Hello there"}]]
+    assert contexts(items).ids == [plain] * 4 and plain.count(0) == 1 and 1 not in plain
+
+
+def test_short_and_repeated_texts_are_counted():
+    found = contexts(["a", *passages(2), "", passages(1)[0], "never read"], n=3)
+    assert found.text_index == [1, 2, 4]
+    assert "Of 5 texts" in found.notes[0] and "2 had fewer than 5" in found.notes[0] and "1 of 3" in found.notes[1]
+    with pytest.raises(PGAError, match=r"Of 3 texts .* 1 had fewer .* leaves 2, and n is 3"):
+        contexts(["a", *passages(2)], n=3)
+
+
+def test_positions_and_distinct_endings():
+    texts = passages(30)
+    whole = contexts(texts).ids
+    assert contexts(texts, position=6).ids == [ids[:7] for ids in whole]
+    assert contexts(texts, position=-2).ids == [ids[:-1] for ids in whole]
+    drawn = contexts(texts, position="random").ids
+    assert (
+        drawn[:9] == contexts(texts, position="random", n=9).ids != contexts(texts, position="random", n=9, seed=1).ids
+    )
+    assert all(ids == full[: len(ids)] and len(ids) >= 5 for ids, full in zip(drawn, whole, strict=True))
+    endings = [ids[-1] for ids in contexts(texts, distinct=True).ids]
+    assert endings == list(dict.fromkeys(ids[-1] for ids in whole)) and len(endings) < 30
+
+
+def test_matching_contexts_end_on_the_same_word():
+    tokenizers = [tiny_tokenizer(), tiny_tokenizer(280)]
+    a, b = matching_contexts(iter(["", *passages(20)]), tokenizers, Options(n=20, min_tokens=5, max_tokens=30))
+    assert tokenizers[0].batch_decode(a.ids) == tokenizers[1].batch_decode(b.ids) and a.ids != b.ids
+    assert a.text_index == list(range(1, 21)) and max(map(len, a.ids + b.ids)) <= 30
+
+
+def test_no_text_that_we_write_is_a_formula():
+    texts = ["=1+1", " +1", "-x", "@a", "\t=1", "a\r=1", 'say "hi"\r\n=2']
+    rows = list(csv.reader(io.StringIO(csv_text(pd.DataFrame({"text": texts, "z": -1.5})), newline="")))
+    assert rows[1:] == [[f"'{text}" if i < 5 else text, "-1.5"] for i, text in enumerate(texts)]
