@@ -8,9 +8,9 @@ __all__ = ['merge_equal', 'Geometry']
 # %% ../../nbs/method/14_kernel.ipynb #33f4bc83
 import numba
 import numpy as np
-from .ranks import centred_ranks, cosine_strips, distinct_rows, pair_cosines, unit_rows
 
 from ..core.arrays import Array, magnitude
+from .ranks import centred_ranks, cosine_strips, distinct_rows, pair_cosines, unit_rows
 
 # %% ../../nbs/method/14_kernel.ipynb #b5b8c414
 _TOLERANCE = 2e-6
@@ -51,7 +51,7 @@ def _add_strip(strip: Array, pairs: Array, start: int, histogram: Array) -> None
 
 @numba.njit(cache=True, nogil=True)
 def _read_histogram(histogram: Array, same: complex, total: float) -> tuple[float, float, float]:
-    "Σ uS, Σ cu² and the likely error. Pairs of equal states, `same`, rank above every bin. Clears the histogram."
+    "Σ uS, Σ cu² and the likely error. Pairs of equal states, `same`, rank above every bin."
     below = product = spread = crowding = 0.0
     for i in range(len(histogram)):
         count = histogram[i].real
@@ -61,7 +61,6 @@ def _read_histogram(histogram: Array, same: complex, total: float) -> tuple[floa
             spread += count * rank * rank
             crowding += count * count * count - count
             below += count
-            histogram[i] = 0
     rank = (below + same.real / 2) / total - 0.5
     error = crowding / total**3 + np.sqrt(crowding) / total**2
     return product + rank * same.imag, spread + same.real * rank * rank, error
@@ -104,7 +103,8 @@ class Geometry:
     def _rho(self, product: float, spread: float) -> float:
         return product / (spread * self._spread) ** 0.5 if spread * self._spread > 0 else 0.0
 
-    def _by_histogram(self, projected: Array, histogram: Array) -> float | None:
+    def _by_histogram(self, projected: Array, bins: int) -> float | None:
+        histogram = np.zeros(bins, complex)
         for start, strip in cosine_strips(unit_rows(projected)):
             _add_strip(strip, self._pairs, start, histogram)
         product, spread, error = _read_histogram(histogram, complex(self._pairs[-1]), self._total)
@@ -122,16 +122,15 @@ class Geometry:
         rough = (self._unit32 @ stacked.T).reshape(-1, count, k)  # one large product is quicker than many small
         # float32 cannot resolve a projection that is a tiny part of its state.
         resolved = np.einsum("nbk,nbk->nb", rough, rough).min(0) > 1e-4
-        even = np.zeros(_EVEN_BINS, complex) if len(self._pairs) > 4_000 else None
-        sharp = np.zeros(_SHARP_BINS, complex) if len(self._pairs) > 150_000 else None
-        rhos = np.empty(count)
+        # A rung that fails is not tried again, as the next draws would bunch in the same way.
+        even, sharp, rhos = len(self._pairs) > 4_000, len(self._pairs) > 150_000, np.empty(count)
         for i, basis in enumerate(bases):
             rho = None
-            if even is not None and resolved[i] and (rho := self._by_histogram(rough[:, i], even)) is None:
-                even = None  # the next draws would bunch in the same way
+            if even and resolved[i]:
+                even = (rho := self._by_histogram(rough[:, i], _EVEN_BINS)) is not None
             if rho is None:
                 projected = self._unit @ basis.astype(np.float64)
-                if sharp is None or (rho := self._by_histogram(projected, sharp)) is None:
-                    sharp, rho = None, self._by_sorting(projected)
+                if not sharp or (rho := self._by_histogram(projected, _SHARP_BINS)) is None:
+                    sharp, rho = False, self._by_sorting(projected)
             rhos[i] = rho
         return rhos

@@ -91,6 +91,10 @@ class Adapter:
         self.body, output = self.model.base_model, self.model.get_output_embeddings()
         if output is None:
             raise PGAError(f"{type(model).__name__} has no language-model head. Load it with AutoModelForCausalLM.")
+        if any(weight.is_meta for weight in self.model.parameters()):
+            raise PGAError(
+                "Part of this model is offloaded. Load it wholly on GPUs or the CPU, in bfloat16 if need be."
+            )
         self.config = self.model.config.get_text_config()
         self.device = self.model.get_input_embeddings().weight.device
         stacks = [module for module in self.body.modules() if isinstance(module, nn.ModuleList)]

@@ -9,9 +9,10 @@ __all__ = ['ANALYSES', 'needs', 'regimes']
 from typing import Any
 
 import pandas as pd
-from .scale import PROFILES, masked_rows
 
+from ..core.options import MASKED_BELOW
 from ..core.settings import Settings
+from .scale import PROFILES, masked_rows
 from ..studies.chapter import per_model
 from ..studies.jobs import Need
 from ..studies.ledger import needs_of
@@ -31,7 +32,7 @@ def regimes(profiles: pd.DataFrame) -> pd.DataFrame:
     def summary(group: pd.DataFrame) -> dict[str, Any]:
         depth, masked = group.layer / group.last_layer, masked_rows(group).index
         return {
-            "regime": "detour" if len(masked) else "direct",
+            "regime": "detour" if len(masked) else "last layer only" if group.z.iloc[-1] < MASKED_BELOW else "direct",
             "masked_from": depth[masked].min(),
             "masked_to": depth[masked].max(),
             "first_z": group.z.iloc[0],

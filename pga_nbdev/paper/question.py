@@ -9,9 +9,9 @@ __all__ = ['ANALYSES', 'needs', 'headline', 'figure1']
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from .scale import PROFILES, masked_rows, table2
 
 from ..core.settings import Settings
+from .scale import PROFILES, masked_rows, most_masked, table2
 from ..results.theme import BLUE, GREY, INK, ORANGE, new_figure, shade_layers, short_name
 from ..studies.chapter import listing, plot_by_depth
 from ..studies.jobs import Need
@@ -63,7 +63,7 @@ def figure1(rows: pd.DataFrame) -> Figure:
     left, right = figure.subplots(1, 2, width_ratios=[1, 1.15])
     _diagram(left)
     plot_by_depth(right, rows, "z", "Subspace PGA z")
-    lowest = rows[rows.model == rows.model[rows.z.idxmin()]]
+    lowest = rows[rows.model == most_masked(rows)]
     shade_layers(right, masked_rows(lowest).layer / lowest.last_layer.iloc[0], 1 / lowest.last_layer.iloc[0])
     for patch in right.patches[:1]:
         patch.set_label(f"masked in {short_name(lowest.model.iloc[0])}")

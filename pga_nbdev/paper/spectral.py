@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from .scale import PROFILES, masked_rows
 
 from ..core.settings import Settings
 from ..method.spectral import METRICS, spectral_table
+from .scale import PROFILES, masked_rows, most_masked
 from ..results.theme import BLUE, GREY, INK, new_figure, shade_layers, short_name, zero_line
 from ..studies.chapter import per_model
 from ..studies.jobs import Job, Need
@@ -53,7 +53,7 @@ def correlations(rows: pd.DataFrame) -> pd.DataFrame:
 
 def figure8(rows: pd.DataFrame) -> Figure:
     "z and two metrics by layer in the most masked model, and every metric's correlation with z."
-    figure, model = new_figure(11.5, 5.2), rows.model[rows.z.idxmin()]
+    figure, model = new_figure(11.5, 5.2), most_masked(rows)
     axes = figure.subplot_mosaic(
         [["z", "before", "after"], ["alpha_req", "before", "after"], ["participation_ratio", "before", "after"]],
         width_ratios=[1.35, 1, 1],

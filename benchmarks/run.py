@@ -1,0 +1,261 @@
+"""Each peer beside us, in one run: python benchmarks/run.py [scoring mantel jsd scale extraction startup]
+
+Run it on an idle machine. rsatoolbox and transformer_lens are optional, and are reported as not run if missing.
+"""
+
+import argparse
+import multiprocessing
+import os
+import platform
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import pdist, squareform
+from scipy.stats import spearmanr
+
+import pga_nbdev as pga
+from pga_nbdev.core.arrays import Array
+from pga_nbdev.core.threads import core_count, in_threads
+from pga_nbdev.method.nulls import null_bases
+from pga_nbdev.method.ranks import cosine_strips, unit_rows
+
+MODEL = "EleutherAI/pythia-160m"
+
+
+def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """The best time of `repeats`, and the result."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def report(name: str, seconds: float, ours: float | None = None, more: str = "") -> None:
+    ratio = f"{seconds / ours:7.2f} × ours" if ours else " " * 14
+    print(f"  {name:<52}{seconds:8.2f} s {ratio}  {more}".rstrip(), flush=True)
+
+
+def installed(peer: str) -> bool:
+    if not find_spec(peer):
+        print(f"  {peer}: not run, as it is not installed")
+    return bool(find_spec(peer))
+
+
+def cloud(layers: int, n: int, width: int = 1024) -> Array:
+    """Gaussian states whose variances fall as 1/i."""
+    scale = np.arange(1, width + 1, dtype=np.float32) ** -0.5
+    return np.random.default_rng(0).standard_normal((layers, n, width), np.float32) * scale
+
+
+def scoring(arguments: argparse.Namespace) -> None:
+    """n = 1000, d = 1024, k = 100, 100 draws, 12 layers, with the correction"""
+    states, readout, some = cloud(12, 1000), null_bases(1024, 100, 1, seed=1)[0], arguments.peer_layers
+    ours, profile = timed(lambda: pga.subspace_pga(states, basis=readout), 3)
+    report("ours", ours)
+    bases = [readout, *null_bases(1024, 100)]  # the peers are given theirs for nothing
+
+    def corrected(layer: Array) -> Array:
+        centred = layer - layer.mean(0, dtype=np.float64)
+        top = np.linalg.svd(centred, full_matrices=False).Vh[:1]
+        return centred - centred @ top.T @ top
+
+    def with_scipy(layer: Array) -> list[float]:
+        full = pdist(layer, "cosine")
+        return [spearmanr(full, pdist(layer @ basis, "cosine")).statistic for basis in bases]
+
+    def with_rsatoolbox(layer: Array) -> Array:
+        from rsatoolbox import data, rdm
+
+        # It has no cosine distance, but Euclidean distances of unit rows have the same ranks.
+        full, *parts = (data.Dataset(unit_rows(rows)) for rows in (layer, *(layer @ basis for basis in bases)))
+        return rdm.compare(rdm.calc_rdm(full), rdm.calc_rdm(parts), method="spearman")[0]
+
+    peers = {"pdist + spearmanr": with_scipy} | ({"rsatoolbox": with_rsatoolbox} if installed("rsatoolbox") else {})
+    for name, peer in peers.items():
+        seconds, rhos = timed(lambda peer=peer: [peer(corrected(layer)) for layer in states[:some]])
+        error = np.abs(rhos - np.c_[profile.table.rho, profile.null][:some]).max()
+        report(f"{name} ({some} of 12 layers, scaled up)", seconds * 12 / some, ours, f"rho within {error:.0e}")
+
+    def products(layer: Array) -> None:
+        for start in range(0, 101, 10):
+            for projected in (layer @ np.hstack(bases[start : start + 10])).reshape(1000, -1, 100).swapaxes(0, 1):
+                for _ in cosine_strips(projected):
+                    pass
+
+    report("the float32 matrix products alone", timed(lambda: in_threads(products, states), 2)[0], ours)
+
+
+def mantel(_: argparse.Namespace) -> None:
+    """Spearman, n = 1000, 1,000 permutations"""
+    from skbio import DistanceMatrix
+    from skbio.stats.distance import mantel as theirs
+
+    from pga_nbdev.method.mantel import mantel as our_test
+
+    states = cloud(1, 1000, 64)[0]
+    a, b = pdist(states, "cosine"), pdist(states[:, :16], "cosine")
+    matrices = [DistanceMatrix(squareform(distances)) for distances in (a, b)]
+    ours, (rho, _) = timed(lambda: our_test(a, b, 1000), 3)
+    seconds, result = timed(lambda: theirs(*matrices, method="spearman", permutations=1000), 3)
+    report("ours", ours)
+    report("scikit-bio", seconds, ours, f"rho within {abs(result[0] - rho):.0e}")
+
+
+def _with_peak(work: Callable[..., float], *arguments: Any) -> tuple[float, float]:
+    seconds = work(*arguments)
+    if (status := Path("/proc/self/status")).exists():  # on Linux, getrusage would include the parent's peak
+        return seconds, int(status.read_text().split("VmHWM:")[1].split()[0]) / 1e6
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+def alone(work: Callable[..., float], *arguments: Any) -> tuple[float, float]:
+    """The seconds that `work` reports, and its peak memory in GB, in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, work, *arguments).result()
+
+
+def _distributions(n: int) -> Array:
+    weights = np.random.default_rng(0).random((n, 50_000), np.float32)
+    weights **= 12
+    weights /= weights.sum(1, keepdims=True)
+    return weights
+
+
+def _time_jsd() -> float:
+    from pga_nbdev.method.jsd import pairwise_jsd
+
+    probabilities = _distributions(1000)
+    pairwise_jsd(probabilities[:4])
+    return timed(lambda: pairwise_jsd(probabilities))[0]
+
+
+def jsd(_: argparse.Namespace) -> None:
+    """All pairs of 1,000 distributions over 50,000 tokens"""
+    ours, peak = alone(_time_jsd)
+    report("ours", ours, more=f"peak {peak:.2f} GB")
+    few = _distributions(50).astype(np.float64)
+    report(
+        "pdist, jensenshannon (1,225 pairs, scaled up)",
+        timed(lambda: pdist(few, "jensenshannon"))[0] * 499_500 / 1225,
+        ours,
+    )
+
+
+def _time_scoring(n: int) -> float:
+    states, readout = cloud(2, n), null_bases(1024, 100, 1, seed=1)[0]
+    pga.subspace_pga(states[:, :300], basis=readout, n_null=2)
+    return timed(lambda: pga.subspace_pga(states, basis=readout), 3 if n < 2000 else 1)[0]
+
+
+def scale(_: argparse.Namespace) -> None:
+    """Scoring 2 layers, d = 1024, k = 100, 100 draws"""
+    small, peak = alone(_time_scoring, 1000)
+    report("n = 1,000", small, more=f"peak {peak:.2f} GB")
+    large, peak = alone(_time_scoring, 10_000)
+    report("n = 10,000", large, more=f"{large / small:.0f} times as long, peak {peak:.2f} GB")
+
+
+def extraction(arguments: argparse.Namespace) -> None:
+    """Pythia-160M, contexts of up to 512 tokens, model already loaded"""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    from pga_nbdev.core.options import Options
+    from pga_nbdev.models.extraction import contexts_for, read_states
+    from pga_nbdev.models.subject import Subject
+
+    torch.set_grad_enabled(False)
+    times, hidden = {}, {}
+    for precision in ("float32", "mixed"):
+        subject = Subject(MODEL, Options(n=arguments.contexts, precision=precision, device="cpu", cache=False))
+        (contexts,), _ = contexts_for([subject], arguments.texts), subject.head
+        times[precision], states = timed(lambda subject=subject, contexts=contexts: read_states(subject, contexts))
+        hidden[precision] = states.hidden
+    ours, ids = times["float32"], contexts.ids
+    print(f"  {len(ids)} contexts of {contexts.source}, {sum(map(len, ids)):,} tokens")
+    report("ours, float32", ours)
+    report("ours, mixed", times["mixed"], ours)
+
+    def in_batches(read: Callable[[Any, Any], Any]) -> Array:
+        found = []
+        for start in range(0, len(ids), 8):
+            rows = [torch.tensor(context) for context in ids[start : start + 8]]
+            padded, lengths = torch.nn.utils.rnn.pad_sequence(rows, True), torch.tensor([len(row) for row in rows])
+            layers = read(padded, (torch.arange(padded.shape[1]) < lengths[:, None]).long())
+            found.append(torch.stack([layer[range(len(rows)), lengths - 1] for layer in layers]))
+        return torch.cat(found, 1).numpy()
+
+    def compare(name: str, read: Callable[[Any, Any], Any]) -> None:
+        seconds, theirs = timed(lambda: in_batches(read))
+        error = np.linalg.norm(theirs[:12] - hidden["float32"][:12]) / np.linalg.norm(theirs[:12])
+        report(name, seconds, ours, f"{seconds / times['mixed']:.2f} × mixed, states within {error:.0e}")
+
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    compare(
+        "the whole model on padded batches of 8",
+        lambda x, mask: model(x, mask, output_hidden_states=True).hidden_states,
+    )
+    if installed("transformer_lens"):
+        from transformer_lens.model_bridge import TransformerBridge
+
+        bridge = TransformerBridge.boot_transformers(MODEL, device="cpu", dtype=torch.float32)
+        names = [f"blocks.{layer}.hook_in" for layer in range(12)]
+
+        def with_lens(tokens: Any, _: Any) -> list[Any]:
+            cache = bridge.run_with_cache(tokens, names_filter=names, return_type=None)[1]
+            return [cache[name] for name in names]
+
+        compare("TransformerLens run_with_cache, residuals only", with_lens)
+    with Subject(MODEL, Options(device="cpu", cache=False)).running() as adapter:
+        layers = [layer for layer in adapter.blocks.modules() if isinstance(layer, torch.nn.Linear)]
+        inputs = {layer.in_features: torch.randn(1024, layer.in_features) for layer in layers}
+        seconds = timed(lambda: [layer(inputs[layer.in_features]).shape for layer in layers], 3)[0]
+    report("the blocks' float32 products alone (scaled up)", seconds * sum(map(len, ids)) / 1024, ours)
+
+
+def startup(arguments: argparse.Namespace) -> None:
+    """Whole commands, best of 3. The first `pga measure` fills the cache, if need be."""
+    program = [sys.executable, "-c", "from pga_nbdev.app.cli import main; main()"]
+    commands = {
+        "import pga_nbdev": [sys.executable, "-c", "import pga_nbdev"],
+        "pga --help": [*program, "--help"],
+        "pga measure, Pythia-160M, n = 1000, states cached": [*program, "measure", MODEL, "--texts", arguments.texts],
+    }
+    with tempfile.TemporaryFile() as log:
+        for name, command in commands.items():
+            report(
+                name, timed(lambda command=command: subprocess.run(command, stdout=log, stderr=log, check=True), 3)[0]
+            )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (scoring, mantel, jsd, scale, extraction, startup)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="by default, all")
+    parser.add_argument("--texts", default="openwebtext", help="for extraction and startup")
+    parser.add_argument("--contexts", type=int, default=24, help="for extraction")
+    parser.add_argument("--peer-layers", type=int, default=1, help="layers that the slow peers score, up to 12")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"unknown part {', '.join(unknown)}")
+    os.environ["TQDM_DISABLE"] = "1"
+    print(f"{core_count()} cores, {platform.machine()},", *(f"{n} {version(n)}" for n in ("numpy", "scipy", "torch")))
+    for name in arguments.parts or parts:
+        print(f"{name}: {parts[name].__doc__}")
+        parts[name](arguments)
+
+
+if __name__ == "__main__":
+    main()
