@@ -24,7 +24,8 @@ def render(path: Path) -> None:
     """Execute a notebook in place, keeping no progress bar, time or count."""
     notebook = nbformat.read(path, as_version=4)
     client = NotebookClient(notebook, record_timing=False, resources={"metadata": {"path": str(path.parent)}})
-    client.execute(extra_arguments=["--IPKernelApp.log_level=ERROR"])
+    client.extra_arguments = ["--IPKernelApp.log_level=CRITICAL"]
+    client.execute()
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]

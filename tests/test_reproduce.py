@@ -94,7 +94,7 @@ def test_a_failing_notebook_is_named_and_the_others_run(pga_command, tmp_path, m
         cells = [header, nbformat.v4.new_code_cell(code)]
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / f"{name}.ipynb")
     monkeypatch.setattr(plan, "project_file", lambda _: tmp_path)
-    monkeypatch.setattr(runner, "analyses_of", lambda _: [])
+    monkeypatch.setattr(plan, "_modules", lambda _: [])
     assert pga_command("reproduce", "--profile", "ci", "--out", tmp_path / "out")[0] == 1
     assert "70_a.ipynb failed in cell [3], `1 / 0`" in caplog.text and "71_b.ipynb stopped early" in caplog.text
     assert (tmp_path / "out" / "done").exists() and (tmp_path / "out" / "notebooks" / "70_a.ipynb").exists()

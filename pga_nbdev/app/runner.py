@@ -14,12 +14,19 @@ from pathlib import Path
 from .cluster import Step, check_executor, run_round
 from .execution import run_notebook
 from .gallery import write_gallery
-from .plan import analyses_of, check_sources, choose_notebooks, notebook_name, plan_table, work_by_model
+from pga_nbdev.app.plan import (
+    analyses_of,
+    check_sources,
+    choose_notebooks,
+    model_work,
+    notebook_name,
+    plan_table,
+    work_by_model,
+)
 from ..core.errors import ModelUnavailable, PGAError, note, require
 from ..core.files import check_writable
 from ..core.settings import Settings
 from ..studies.jobs import Need
-from ..studies.ledger import needs_of
 
 # %% ../../nbs/app/95_runner.ipynb #7817b6c5
 def _perform(needs: Sequence[Need]) -> str | None:
@@ -63,7 +70,7 @@ def reproduce(
     check_executor(executor)
     check_writable(folder)
     require("papermill", "paper")
-    check_sources(needs := needs_of(analyses, settings, folder))
+    check_sources(needs := model_work(notebooks, settings, folder))
     parameters = {"profile": profile, "out": str(folder), "compute": True, "models": list(models)}
     parameters |= {"settings_file": settings_file and str(settings_file), "overrides": dict(overrides or {})}
     steps = {path.stem: partial(run_notebook, path, folder / "notebooks" / path.name, parameters) for path in notebooks}

@@ -6,17 +6,18 @@
 __all__ = ['OVERLAP', 'ANALYSES', 'needs', 'table6', 'isotropy_figure', 'overlap_figure']
 
 # %% ../../nbs/paper/79_anisotropy.ipynb #9e9f219f
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from .spectral import SPECTRAL
 
 from ..core.settings import Settings
 from ..method.components import component_table
+from .spectral import SPECTRAL
 from ..results.theme import GREY, new_figure
-from ..studies.chapter import ABOUT, per_model, plot_by_depth
+from ..studies.chapter import per_model, plot_by_depth
 from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum
@@ -33,9 +34,9 @@ OVERLAP = Analysis("overlap", "overlap", _overlap)
 ANALYSES = [SPECTRAL, OVERLAP]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def table6(rows: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,8 @@
 __all__ = ['ANALYSES', 'needs', 'status_counts']
 
 # %% ../../nbs/paper/86_claims.ipynb #33be4ef4
+from pathlib import Path
+
 import pandas as pd
 
 from ..core.settings import Settings
@@ -13,13 +15,13 @@ from ..results.published import STATUSES
 from ..studies.jobs import Need
 from ..studies.ledger import Analysis, needs_of
 
-# %% ../../nbs/paper/86_claims.ipynb #2dddc4e1
+# %% ../../nbs/paper/86_claims.ipynb #22ca4a90
 ANALYSES: list[Analysis] = []
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def status_counts(claims: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@
 __all__ = ['COMPLEMENT', 'COMMITMENT', 'ANALYSES', 'needs', 'commitment_depths', 'commitment_figure']
 
 # %% ../../nbs/paper/77_complement.ipynb #53b54af8
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -43,9 +44,9 @@ COMPLEMENT, COMMITMENT = (
 ANALYSES = [COMPLEMENT, COMMITMENT]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def commitment_depths(rows: pd.DataFrame) -> pd.DataFrame:

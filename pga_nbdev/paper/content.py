@@ -6,6 +6,8 @@
 __all__ = ['CONTENT', 'ANALYSES', 'needs']
 
 # %% ../../nbs/paper/82_content.ipynb #51308e2b
+from pathlib import Path
+
 import pandas as pd
 
 from ..core.settings import Settings
@@ -27,6 +29,6 @@ CONTENT = Analysis(
 ANALYSES = [CONTENT]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)

@@ -6,15 +6,16 @@
 __all__ = ['CONTROLS', 'ANALYSES', 'needs', 'all_controls', 'findings', 'controls_figure']
 
 # %% ../../nbs/paper/87_controls.ipynb #6995c788
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+
+from ..core.settings import Settings
 from .scale import CORRECTIONS, PROFILES, masked_rows
 from .stability import SWEEP
 from .unembedding import EMBEDDING
-
-from ..core.settings import Settings
 from ..results.diagnosis import AS_MEASURED, EMBEDDING_CONTROL, z_by_control
 from ..results.plots import draw_heat_map, z_colour_bar
 from ..results.theme import new_figure, short_name
@@ -23,7 +24,7 @@ from ..studies.diagnosing import control_options, score_controls
 from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
 
-# %% ../../nbs/paper/87_controls.ipynb #e3b798ab
+# %% ../../nbs/paper/87_controls.ipynb #47f7ddab
 _FURTHER = ("CCR-0", "centered readout", "folded readout", "distinct last tokens", "matched null")
 
 
@@ -38,9 +39,9 @@ CONTROLS = Analysis("controls", "controls", _further_controls)
 ANALYSES = [CONTROLS, PROFILES, CORRECTIONS, SWEEP, EMBEDDING]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def all_controls(further: pd.DataFrame, *others: pd.DataFrame) -> pd.DataFrame:

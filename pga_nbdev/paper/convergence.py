@@ -6,6 +6,7 @@
 __all__ = ['RSA', 'ANALYSES', 'needs', 'pair_summary', 'draw_rsa', 'figure5_rsa']
 
 # %% ../../nbs/paper/74_convergence.ipynb #4366e4fb
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -30,9 +31,9 @@ RSA = Analysis("rsa", "rsa", _agreement)
 ANALYSES = [RSA]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def pair_summary(rows: pd.DataFrame) -> pd.DataFrame:

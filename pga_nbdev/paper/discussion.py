@@ -6,6 +6,7 @@
 __all__ = ['ANALYSES', 'needs', 'regimes']
 
 # %% ../../nbs/paper/76_discussion.ipynb #cc50a2e4
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,13 +18,13 @@ from ..studies.chapter import per_model
 from ..studies.jobs import Need
 from ..studies.ledger import needs_of
 
-# %% ../../nbs/paper/76_discussion.ipynb #b4ed79ca
+# %% ../../nbs/paper/76_discussion.ipynb #9436053c
 ANALYSES = [PROFILES]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def regimes(profiles: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@
 __all__ = ['DYNAMICS', 'ANALYSES', 'needs', 'by_step', 'one_model', 'checkpoint_table', 'figure3', 'figure4']
 
 # %% ../../nbs/paper/73_dynamics.ipynb #c44c9a5d
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -44,9 +45,9 @@ DYNAMICS = Analysis("dynamics", "dynamics", _checkpoint, work=(("texts", "loss")
 ANALYSES = [DYNAMICS]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def by_step(rows: pd.DataFrame) -> pd.DataFrame:

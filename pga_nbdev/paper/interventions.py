@@ -6,6 +6,8 @@
 __all__ = ['DISPLACEMENT', 'PROJECTION', 'ANALYSES', 'needs', 'with_growth', 'intervention_figure']
 
 # %% ../../nbs/paper/83_interventions.ipynb #72909a20
+from pathlib import Path
+
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -30,9 +32,9 @@ PROJECTION = Analysis("projection", "interventions", _projection, work=_WORK)
 ANALYSES = [DISPLACEMENT, PROJECTION]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def with_growth(rows: pd.DataFrame) -> pd.DataFrame:

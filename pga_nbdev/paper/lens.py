@@ -6,11 +6,13 @@
 __all__ = ['LENS', 'ANALYSES', 'needs', 'figure7']
 
 # %% ../../nbs/paper/84_lens.ipynb #064153db
+from pathlib import Path
+
 import pandas as pd
 from matplotlib.figure import Figure
-from .scale import PROFILES, masked_rows
 
 from ..core.settings import Settings
+from .scale import PROFILES
 from ..results.theme import new_figure
 from ..studies.chapter import plot_by_depth
 from ..studies.jobs import Job, Need
@@ -26,9 +28,9 @@ LENS = Analysis("lens", "lens", _behaviour)
 ANALYSES = [PROFILES, LENS]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def figure7(rows: pd.DataFrame) -> Figure:

@@ -6,6 +6,7 @@
 __all__ = ['MANTEL', 'ANALYSES', 'needs', 'mantel_summary']
 
 # %% ../../nbs/paper/85_mantel.ipynb #2c2638e9
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -27,9 +28,9 @@ MANTEL = Analysis("mantel", "mantel", _tests, keys=("permutations",))
 ANALYSES = [MANTEL]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def mantel_summary(rows: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@
 __all__ = ['PROBES', 'ANALYSES', 'needs', 'probe_summary', 'figure5']
 
 # %% ../../nbs/paper/75_probes.ipynb #58059755
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,9 @@ PROBES = Analysis("probes", "probe", _accuracy, work=(("labelled", "states"),))
 ANALYSES = [PROFILES, RSA, PROBES]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def probe_summary(rows: pd.DataFrame) -> pd.DataFrame:

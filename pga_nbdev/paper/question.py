@@ -6,14 +6,16 @@
 __all__ = ['ANALYSES', 'needs', 'headline', 'figure1']
 
 # %% ../../nbs/paper/70_question.ipynb #0cf615f4
+from pathlib import Path
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..core.settings import Settings
-from .scale import PROFILES, masked_rows, most_masked, table2
+from .scale import PROFILES, masked_rows, most_masked
 from ..results.theme import BLUE, GREY, INK, ORANGE, new_figure, shade_layers, short_name
-from ..studies.chapter import listing, plot_by_depth
+from ..studies.chapter import plot_by_depth
 from ..studies.jobs import Need
 from ..studies.ledger import needs_of
 
@@ -21,9 +23,9 @@ from ..studies.ledger import needs_of
 ANALYSES = [PROFILES]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def _diagram(ax: Axes) -> None:

@@ -8,6 +8,7 @@ __all__ = ['PROFILES', 'CORRECTIONS', 'ANALYSES', 'needs', 'masked_rows', 'most_
 
 # %% ../../nbs/paper/71_scale.ipynb #8a8ee8f8
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,7 +18,7 @@ from ..core.options import MASKED_BELOW
 from ..core.settings import Settings
 from ..results.published import published
 from ..results.theme import GREY, model_style, new_figure, zero_line
-from ..studies.chapter import listing, per_model, plot_by_depth
+from ..studies.chapter import per_model, plot_by_depth
 from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import score_states
@@ -39,9 +40,9 @@ CORRECTIONS = Analysis("corrections", "ccr", _stronger_corrections, keys=("order
 ANALYSES = [PROFILES, CORRECTIONS]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def masked_rows(rows: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@
 __all__ = ['SPECTRAL', 'ANALYSES', 'needs', 'beside_z', 'correlations', 'figure8']
 
 # %% ../../nbs/paper/72_spectral.ipynb #717a9a8f
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,9 @@ SPECTRAL = Analysis("spectral", "spectral", _metrics)
 ANALYSES = [PROFILES, SPECTRAL]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def beside_z(spectral: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:

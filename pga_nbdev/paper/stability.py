@@ -7,6 +7,7 @@ __all__ = ['INTERVALS', 'SIZES', 'SWEEP', 'ANALYSES', 'needs', 'sweep_rows', 'sw
 
 # %% ../../nbs/paper/81_stability.ipynb #1dfeae18
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -44,9 +45,9 @@ SWEEP = Analysis("sweep", "sweep", _sweep, keys=("ks", "seeds"))
 ANALYSES = [PROFILES, INTERVALS, SIZES, SWEEP]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def sweep_rows(sweep: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:

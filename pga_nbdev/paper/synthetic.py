@@ -6,6 +6,8 @@
 __all__ = ['SCORES', 'BELIEFS', 'ANALYSES', 'needs', 'table5', 'belief_figure']
 
 # %% ../../nbs/paper/78_synthetic.ipynb #216a8e44
+from pathlib import Path
+
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -35,9 +37,9 @@ BELIEFS = Analysis("beliefs", "synthetic", _beliefs, keys=("steps",), work=())
 ANALYSES = [SCORES, BELIEFS]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def table5(rows: pd.DataFrame) -> pd.DataFrame:

@@ -7,23 +7,24 @@ __all__ = ['SPECTRUM', 'EMBEDDING', 'ANALYSES', 'needs', 'figure6', 'both_readou
 
 # %% ../../nbs/paper/80_unembedding.ipynb #ccc3ae70
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from .scale import PROFILES
 
 from ..core.settings import Settings
 from ..method.ranks import unit_rows
 from ..method.readout import subspace_overlap
+from .scale import PROFILES
 from ..results.theme import GREY, footer, model_style, new_figure
 from ..studies.chapter import per_model, plot_by_depth
 from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum, score_states
 
-# %% ../../nbs/paper/80_unembedding.ipynb #08aab275
+# %% ../../nbs/paper/80_unembedding.ipynb #73f056a5
 def _spectrum(job: Job) -> pd.DataFrame:
     raw, centred = (readout_spectrum(job.subject, readout) for readout in ("raw", "centered"))
     ranks = np.unique([*np.geomspace(1, len(raw.share), 50).round().astype(int), job.options.k])
@@ -44,9 +45,9 @@ SPECTRUM, EMBEDDING = Analysis("spectrum", "spectrum", _spectrum), Analysis("emb
 ANALYSES = [PROFILES, SPECTRUM, EMBEDDING]
 
 
-def needs(settings: Settings) -> list[Need]:
-    "The model work that this notebook asks for."
-    return needs_of(ANALYSES, settings)
+def needs(settings: Settings, out: Path | None = None) -> list[Need]:
+    "The model work that this notebook asks for, less what is finished in `out`."
+    return needs_of(ANALYSES, settings, out)
 
 
 def figure6(rows: pd.DataFrame) -> Figure:

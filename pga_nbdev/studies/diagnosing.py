@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..results.diagnosis import AS_MEASURED, EMBEDDING_CONTROL, Diagnosis
 
 from ..core.arrays import Array
 from ..core.devices import torch_device
@@ -23,6 +22,7 @@ from ..method.score import readout_rhos, z_score
 from ..models.extraction import States
 from ..models.subject import Subject
 from ..models.texts import Texts
+from ..results.diagnosis import AS_MEASURED, EMBEDDING_CONTROL, Diagnosis
 from ..results.profile import Profile
 from .measurement import layers_read_by, prepare_study, readout_spectrum, score_states
 from .predictions import behaviour_table

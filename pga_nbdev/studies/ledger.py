@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from ..core.settings import Settings
-from .jobs import Job, Need, source_hash
 
 from ..core.errors import ModelUnavailable
 from ..core.files import csv_text, write_files
+from ..core.settings import Settings
 from ..models.cache import Shelf
+from .jobs import Job, Need, source_hash
 
 # %% ../../nbs/studies/66_ledger.ipynb #1d69a9ac
 STAMP = ["n", "max_tokens", "precision", "texts", "text_hash", "options", "version"]
@@ -115,6 +115,5 @@ class Analysis:
 
 
 def needs_of(analyses: Iterable[Analysis], settings: Settings, folder: Path | None = None) -> list[Need]:
-    "The model work of several analyses, each piece once."
-    needs = [need for analysis in analyses for need in analysis.needs(settings, folder)]
-    return list({(need.owner.model, need.contexts, need.task): need for need in needs}.values())
+    "The model work of several analyses."
+    return [need for analysis in analyses for need in analysis.needs(settings, folder)]

@@ -12,8 +12,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ..core.arrays import Array
 from ..core.errors import progress_bar
 from ..core.options import Options, check_count
