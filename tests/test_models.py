@@ -89,6 +89,26 @@ def test_tied_embeddings_are_noted(folder, tmp_path):
     assert "tied" not in repr(pga.measure(folder, **SMALL))
 
 
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ({"distinct": "no"}, "True or False"),
+        ({"tokenizer": "gpt2"}, "loaded Hugging Face tokenizer"),
+        ({"basis": np.eye(32)[:, :6], "readout": "folded"}, "one or the other"),
+        ({"texts": ["The same long opening, then " + str(i) for i in range(40)]}, "identical"),
+    ],
+)
+def test_a_researchers_slip_is_named(folder, option, cause):
+    with pytest.raises(pga.PGAError, match=cause):
+        pga.measure(folder, **SMALL | option)
+
+
+def test_another_models_tokenizer_is_noted():
+    for eos, noted in ((1, False), (9, True)):
+        profile = pga.measure(tiny_model(eos_token_id=eos), tokenizer=tiny_tokenizer(), device=torch.device("cpu"), **SMALL)
+        assert ("EOS is not the model's" in repr(profile)) == noted
+
+
 def test_a_common_last_token_leaves_only_layer_0_unscored(folder):
     contexts = np.c_[np.random.default_rng(0).integers(2, VOCAB, (40, 11)), np.full(40, 7)]
     profile = pga.measure(folder, contexts, **SMALL)

@@ -80,7 +80,7 @@ def test_any_table_round_trips(tmp_path, texts, delimiter, header, encoding):
 @pytest.mark.parametrize(
     ("name", "content", "column", "wanted"),
     [
-        ("a.txt", "One\r\n\r\nTwo, too\u2028still two\r\n", None, ["One", "Two, too\u2028still two"]),
+        ("a.txt", "One \r\n\r\nTwo, too\u2028still two\r\n", None, ["One", "Two, too\u2028still two"]),
         ("a.csv", "review\nGood film.\nNot for me.\n", None, ["Good film.", "Not for me."]),
         ("a.csv", "Title\nid;Full Review\n1;Good, yes\n", "full review", ["Good, yes"]),
         ("a.csv", '"3","A title","The body."\n"1","Another","More."\n', "3", ["The body.", "More."]),
@@ -179,6 +179,13 @@ def test_short_and_repeated_texts_are_counted():
     assert "Of 5 texts" in found.notes[0] and "2 had fewer than 5" in found.notes[0] and "1 of 3" in found.notes[1]
     with pytest.raises(PGAError, match=r"Of 3 texts .* 1 had fewer .* leaves 2, and n is 3"):
         contexts(["a", *passages(2)], n=3)
+
+
+def test_token_ids_that_are_padded_or_of_another_vocabulary():
+    padded = tiny_tokenizer()(["One text.", "A longer text here."], padding=True, add_special_tokens=False).input_ids
+    assert "1 contexts end in a padding" in contexts(padded).notes[0]
+    with pytest.raises(PGAError, match="different vocabularies"):
+        choose_contexts(padded, [tiny_tokenizer(), tiny_tokenizer(280)], Options(min_tokens=1))
 
 
 def test_positions_and_distinct_endings():

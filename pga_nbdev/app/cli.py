@@ -7,6 +7,7 @@ __all__ = ['app', 'main']
 
 # %% ../../nbs/app/90_cli.ipynb #62eff8cf
 import inspect
+import io
 import json
 import os
 import sys
@@ -18,7 +19,7 @@ from typing import Annotated, Any
 import typer
 
 import pga_nbdev
-from ..core.errors import PGAError, first_line, note
+from ..core.errors import PGAError, note
 from ..core.files import check_writable, csv_text
 from ..core.options import Options
 
@@ -95,7 +96,9 @@ def _read_basis(path: Path) -> Any:
         with path.open("rb") as file:
             return np.lib.format.read_array(file, allow_pickle=False)
     except (OSError, ValueError, EOFError) as error:
-        raise PGAError(f"Cannot read the basis {path}: {first_line(error)}. Save it with numpy.save.") from error
+        raise PGAError(
+            f"Cannot read the basis {path}. It must be one array of numbers, saved with numpy.save."
+        ) from error
 
 
 def _study(command: Callable[..., None]) -> None:
@@ -236,6 +239,8 @@ def _clear_cache(
 def main() -> None:
     "The `pga` program."
     status: Any = 0
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows, or an ASCII locale, lacks some of our signs
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="pga")
     except PGAError as error:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TITLES', 'provenance', 'gallery', 'write_gallery']
 
-# %% ../../nbs/app/94_gallery.ipynb #ba7d6304
+# %% ../../nbs/app/94_gallery.ipynb #c617cbb8
 import json
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from ..results.theme import short_name
 from ..studies.chapter import ABOUT, describe_sample, digest, markdown_table
 from ..studies.ledger import STAMP
 
-# %% ../../nbs/app/94_gallery.ipynb #2cfd2a90
+# %% ../../nbs/app/94_gallery.ipynb #10985a59
 TITLES = {
     "fig1": "Figure 1. The method, and the headline result",
     "fig2": "Figure 2. z by depth, by width, and under stronger correction",

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
 from .errors import PGAError, first_line
 
 # %% ../../nbs/core/02_arrays.ipynb #dcc170f6
@@ -27,6 +28,8 @@ def _from_torch(value: Any) -> Any:
 
 def as_array(value: Any, name: str, shapes: dict[int, str]) -> Array:
     "`value` as a finite, real numpy array. `shapes` describes each allowed number of axes."
+    if isinstance(value, str):
+        raise PGAError(f"{name} must be an array, not a string. Read a file with numpy.load first.")
     try:
         array = np.asarray(_from_torch(value))
     except (ValueError, TypeError, RuntimeError) as error:

@@ -31,6 +31,8 @@ def writing_to(place: Path) -> Iterator[None]:
 
 def write_files(folder: Path, files: Mapping[str, bytes | str]) -> None:
     "Write `files` into `folder`. None is replaced until all are on disk."
+    if folder.is_file():
+        raise PGAError(f"Cannot write to {folder}: it is a file, and a folder is needed.")
     staged = {name: folder / f".{uuid.uuid4().hex}.tmp" for name in files}
     try:
         with writing_to(folder):

@@ -91,7 +91,11 @@ class Options:
     def __post_init__(self) -> None:
         least = {"min_tokens": 1, "max_tokens": 1, "k": 1, "ccr": 0, "n_null": 2, "seed": 0, "bootstrap": 0}
         clean: dict[str, Any] = {name: whole_number(name, getattr(self, name), low) for name, low in least.items()}
-        clean["position"] = _parse_position(self.position)
+        clean |= {"position": _parse_position(self.position), "device": str(self.device)}
+        for name in ("distinct", "trust_remote_code", "cache"):
+            if getattr(self, name) not in (True, False):
+                raise PGAError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+            clean[name] = bool(getattr(self, name))
         if self.layers is not None:
             clean["layers"] = _parse_layers(self.layers)
         if self.n is not None:

@@ -47,11 +47,26 @@ def _render_chat(messages: list[Any], tokenizer: Any, number: int) -> str:
         raise PGAError(f"The chat template refuses text {number}: {first_line(error)}") from error
 
 
+def _is_ids(item: Any) -> bool:
+    return isinstance(item, list | tuple) and all(isinstance(x, Integral) and not isinstance(x, bool) for x in item)
+
+
+def _check_ids(contexts: list[list[int]], tokenizers: list[Any]) -> list[str]:
+    "Notes on contexts that came as token ids, which mean something only under one vocabulary."
+    if not contexts or not tokenizers:
+        return []
+    if any(other.get_vocab() != tokenizers[0].get_vocab() for other in tokenizers[1:]):
+        raise PGAError("These models have different vocabularies, so they cannot read the same token ids. Give text.")
+    padded = sum(ids[-1] in (tokenizers[0].pad_token_id, tokenizers[0].eos_token_id) for ids in contexts)
+    return [f"{padded:,} contexts end in a padding or EOS token, and are measured there. Give ids unpadded."] * bool(
+        padded
+    )
+
+
 def _encode(item: Any, tokenizer: Any, opening: list[int], count: int, number: int) -> list[int]:
-    listed = isinstance(item, list | tuple)
-    if listed and all(isinstance(token, Integral) and not isinstance(token, bool) for token in item):
+    if _is_ids(item):
         return [int(token) for token in item[:count]]
-    is_chat = listed and all(isinstance(message, Mapping) for message in item)
+    is_chat = isinstance(item, list | tuple) and all(isinstance(message, Mapping) for message in item)
     if not is_chat and not isinstance(item, str):
         raise PGAError(
             f"Text {number} is {repr(item)[:40]}. Each text must be a string, a list of token ids or a list of "
@@ -110,7 +125,7 @@ def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -
     )
     encoders = [(tokenizer, [] if tokenizer is None else _opening_tokens(tokenizer)) for tokenizer in tokenizers]
     chosen: dict[int, list[list[int]]] = {}
-    digest, short = hashlib.sha256(), 0
+    digest, short, as_ids = hashlib.sha256(), 0, []
     for index, item in enumerate(read_texts(texts, options.column)):
         item = item.tolist() if hasattr(item, "tolist") else item
         encoded = [_encode(item, *encoder, max(shortest, options.max_tokens), index + 1) for encoder in encoders]
@@ -119,15 +134,16 @@ def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -
             continue
         digest.update(json.dumps(item, default=str).encode())
         chosen[index] = [_cut(ids[: options.max_tokens], options, index) for ids in encoded]
+        as_ids += [chosen[index][0]] * _is_ids(item)
         if len(chosen) == n:
             break
     source = source_label(texts)
     counts = f"Of {len(chosen) + short:,} texts read from {source}, {short:,} had fewer than {shortest} tokens"
     if len(chosen) < max(n, 1):
-        raise PGAError(
-            f"{counts}. That leaves {len(chosen):,}, and n is {n:,}. Lower -n or --min-tokens, or add texts."
-        )
+        limit = "--min-tokens" if shortest == options.min_tokens else "--position"
+        raise PGAError(f"{counts}. That leaves {len(chosen):,}, and n is {n:,}. Lower -n or {limit}, or add texts.")
     notes = [f"{counts}; those were skipped."] if short else []
+    notes += _check_ids(as_ids, [tokenizer for tokenizer, _ in encoders if tokenizer is not None])
     if repeats := n - len({tuple(encoded[0]) for encoded in chosen.values()}):
         notes.append(f"Repeated contexts: {repeats:,} of {n:,}. They are kept, at distance 0 from their copies.")
     text_hash, each = digest.hexdigest()[:16], zip(*chosen.values(), strict=True)
@@ -167,4 +183,5 @@ def matching_contexts(texts: Texts, tokenizers: Sequence[Any], options: Options)
         raise PGAError("These tokenizers differ, so only plain texts at the last position can be matched between them.")
     cut = [cut_alike(item, tokenizers, options.max_tokens) for item in items]
     found = choose_contexts(cut, tokenizers, replace(options, n=len(cut), min_tokens=1, column=None))
-    return [replace(whole[0].select(contexts.text_index), ids=contexts.ids) for contexts in found]
+    notes = (*whole[0].notes, "The tokenizers differ, so each text was cut at the last word that both reach.")
+    return [replace(whole[0].select(contexts.text_index), ids=contexts.ids, notes=notes) for contexts in found]

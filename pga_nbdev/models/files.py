@@ -65,6 +65,7 @@ def from_records(records: Iterable[Any], column: str | None, where: str) -> Iter
         if isinstance(record, Mapping):
             if field not in record:
                 textual = [name for name, value in record.items() if isinstance(value, str | list)]
+                textual = ["input_ids"] if "input_ids" in record else textual  # and not its attention_mask
                 field = _choose(list(record), field, where if number == 1 else f"Record {number} of {where}", textual)
             record = record[field]
         yield "" if record is None else record
@@ -162,11 +163,12 @@ def _read_parquet(path: Path, column: str | None) -> Iterator[Any]:
 
 
 def _read_txt(path: Path, column: str | None) -> Iterator[str]:
-    return (line.removesuffix("\n") for line in text_lines(path) if line.strip())
+    # An unseen space at the end of a line would become the token that is measured.
+    return (line.rstrip() for line in text_lines(path) if line.strip())
 
 
 def _read_document(path: Path, column: str | None) -> Iterator[str]:
-    yield "".join(text_lines(path)).rstrip("\n")
+    yield "".join(text_lines(path)).rstrip()
 
 # %% ../../nbs/models/30_files.ipynb #429b7127
 _READERS = {

@@ -16,6 +16,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
 from ..core.arrays import Array
 from ..core.errors import PGAError, note
 from ..core.options import Options
@@ -50,12 +51,14 @@ class Subject:
         self.options, self._model, self._tokenizer = options, model, tokenizer
         self._adapter: Adapter | None = None
         self.checkpoint: Checkpoint | None = None
+        if tokenizer is not None and not (hasattr(tokenizer, "encode") and hasattr(tokenizer, "get_vocab")):
+            raise PGAError(f"tokenizer must be a loaded Hugging Face tokenizer, not {type(tokenizer).__name__}.")
         if isinstance(model, str | os.PathLike):
             self.checkpoint = Checkpoint(model, options.revision, options.trust_remote_code)
             self.label, self.precision = self.checkpoint.label, options.precision
             return
         if not hasattr(model, "get_output_embeddings"):
-            raise PGAError(f"model must be a hub id, a folder or a Hugging Face model, not a {type(model).__name__}.")
+            raise PGAError(f"model must be a hub id, a folder or a Hugging Face model, not {type(model).__name__}.")
         if options.revision:
             raise PGAError("A model passed as an object has no revisions. Leave the revision out.")
         if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
@@ -84,6 +87,15 @@ class Subject:
     def tokenizer(self) -> Any:
         "The tokenizer that was passed, else the checkpoint's, else None."
         return self.checkpoint.tokenizer if self._tokenizer is None and self.checkpoint else self._tokenizer
+
+    def cautions(self) -> list[str]:
+        "What a reader of this model's results should know."
+        notes, ends = [], np.ravel(getattr(self.config, "eos_token_id", None) or 0).tolist()
+        if self.head.tied:
+            notes.append("The input and output embeddings are tied, which inflates the z of early layers.")
+        if self._tokenizer is not None and self._tokenizer.eos_token_id not in (None, *ends):
+            notes.append("The tokenizer's EOS is not the model's. Check that it is this model's tokenizer.")
+        return notes
 
     @cached_property
     def fingerprint(self) -> str:

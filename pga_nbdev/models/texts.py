@@ -11,10 +11,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import pga_nbdev
 from ..core.errors import PGAError, first_line, require
 from .files import from_records, read_path
-
-import pga_nbdev
 
 # %% ../../nbs/models/31_texts.ipynb #79957bb5
 Texts = str | os.PathLike[str] | Iterable[Any]
@@ -40,7 +39,7 @@ def hub_records(source: str) -> Iterator[Any]:
 def source_label(texts: Texts) -> str:
     "How results name a source. A file goes by its name alone: the hash of its texts identifies it."
     if not isinstance(texts, str | os.PathLike):
-        return "texts passed from Python"
+        return "a Python iterable"
     if texts == "builtin":
         return "builtin (model-generated)"
     return str(texts) if str(texts).startswith("hf:") else Path(texts).absolute().name
@@ -62,5 +61,5 @@ def read_texts(texts: Texts, column: str | None = None) -> Iterator[Any]:
     if hasattr(texts, "columns") and hasattr(texts, "to_dict"):  # a data frame iterates over its column names
         return from_records(texts.to_dict("records"), column, "The data frame")
     if isinstance(texts, Mapping | bytes) or not isinstance(texts, Iterable):
-        raise PGAError(f"texts must be a source's name, a path or a list of texts, not a {type(texts).__name__}.")
+        raise PGAError(f"texts must be a source's name, a path or a list of texts, not {type(texts).__name__}.")
     return from_records(texts, column, "The list of texts")

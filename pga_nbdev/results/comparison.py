@@ -46,7 +46,8 @@ class Comparison:
             f"could explain up to {2 * row.delta_z_se:.1f} of it (twice delta_z_se; more draws would lessen that)."
         )
         where = f"z clearly differs at A's layers {', '.join(map(str, self.changed))}."
-        return [where if self.changed else "No layer's z clearly differs.", largest]
+        rule = " (Clearly: the interval, widened by twice delta_z_se, leaves out 0.)"
+        return [(where if self.changed else "No layer's z clearly differs.") + rule, largest]
 
     def _names(self) -> list[str]:
         same = self.a.run.get("precision") == self.b.run.get("precision")

@@ -103,7 +103,8 @@ class Diagnosis:
         for sign in ("above chance", "below chance"):
             if len(layers := found[found.sign == sign]):
                 holding = ", ".join(map(str, layers.layer[layers.holds])) or "none"
-                lines.append(f"Layers {sign}: {', '.join(map(str, layers.layer))}. Under every control: {holding}.")
+                listed = ", ".join(map(str, layers.layer))
+                lines.append(f"Layers {sign}: {listed}. Layers that stay so under every control: {holding}.")
         signed = found[found.sign != "near chance"].overturned_by
         if counts := signed[signed != ""].str.split("; ").explode().value_counts().head(3).to_dict():
             listed = ", ".join(f"{name} ({count})" for name, count in counts.items())
@@ -124,7 +125,8 @@ class Diagnosis:
             z_by_control(self.robustness).rename_axis(None).to_string(float_format="{:+.1f}".format, na_rep="-"),
             "\n".join(f"Layer {row.layer}: {row.verdict}" for row in self.verdicts.itertuples()),
             "\n".join(f"Why layer {layer} is masked: {self.cause(layer)}" for layer in self.causes.layer),
-            format_table(self.behaviour).to_string(index=False),
+            "Behaviour: the logit lens against the final prediction, and JSD-PGA\n"
+            + format_table(self.behaviour).to_string(index=False),
             "\n".join(f"Note: {note}" for note in self.profile.notes),
         ]
         return "\n\n".join(filter(None, parts))
@@ -147,9 +149,8 @@ class Diagnosis:
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         "Write the profile's files, a CSV per table, robustness.png and report.html."
-        from pga_nbdev.results.report import render_report
-
         from pga_nbdev.results.plots import png_of
+        from pga_nbdev.results.report import render_report
 
         files = self.profile.files() | {f"{name}.csv": csv_text(table) for name, table in self.tables().items()}
         files["robustness.png"] = png_of(self.plot, describe_run(self.profile.run), (8, 4.4))

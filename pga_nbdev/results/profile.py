@@ -20,7 +20,7 @@ import pandas as pd
 
 import pga_nbdev
 from ..core.arrays import Array
-from ..core.errors import PGAError, first_line
+from ..core.errors import PGAError, first_line, note
 from ..core.files import csv_text, write_files
 from ..core.options import MASKED_BELOW
 
@@ -137,6 +137,8 @@ class Profile:
     def save(self, folder: str | os.PathLike[str]) -> Path:
         "Write layers.csv, null.csv, profile.png and run.json into `folder`."
         write_files(path := Path(folder).expanduser(), self.files())
+        if (path / "robustness.csv").exists():
+            note(f"{path} also holds an earlier diagnosis. Its report and tables do not describe this run.")
         return path
 
 # %% ../../nbs/results/41_profile.ipynb #01d1fc94

@@ -86,7 +86,7 @@ def subspace_pga(
     """
     options = Options.of(locals(), ignore=("states", "unembedding", "basis"))
     if (unembedding is None) == (basis is None):
-        raise PGAError("Give either an unembedding (vocab, d) or basis= (d, k), and not both.")
+        raise PGAError("Give either an unembedding (vocab, d) or basis= (d, k): one of them, after the states.")
     states = as_array(states, "states", {2: "(n, d)", 3: "(layers, n, d)"})
     states = states[None] if states.ndim == 2 else states
     width, run = states.shape[2], {}

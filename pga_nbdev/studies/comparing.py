@@ -49,11 +49,13 @@ def _differences(a: Profile, b: Profile, resampled: list[dict[str, Array]]) -> p
 
 
 def _cautions(a: Profile, b: Profile, k: int) -> list[str]:
-    notes = [f"{side}: {note}" for side, profile in zip("AB", (a, b), strict=True) for note in profile.notes]
+    notes = [note for note in a.notes if note in b.notes]
+    notes += [f"{side}: {note}" for side, own in (("A", a), ("B", b)) for note in own.notes if note not in notes]
     if a.run["width"] != b.run["width"]:
         shares = " and ".join(f"{k / profile.run['width']:.3f}" for profile in (a, b))
         notes.append(
-            f"The widths differ, so k/d does ({shares}). z does not compare across k/d: read signs and shapes."
+            f"The widths differ, so k/d does ({shares}). z does not compare across k/d, so a clear "
+            "difference may be due to that alone. Read signs and shapes."
         )
     if a.depth != b.depth:
         notes.append(f"The depths differ ({a.depth} and {b.depth}), so layers are paired by relative depth.")

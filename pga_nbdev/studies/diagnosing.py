@@ -31,7 +31,10 @@ from .predictions import behaviour_table
 def control_options(options: Options, width: int) -> dict[str, Options]:
     "Each control that differs from `options`, by name."
     changes: dict[str, dict[str, Any]] = {f"CCR-{order}": {"ccr": order} for order in (0, 1, 5, 10)}
-    changes |= {f"k = {k}": {"k": k} for k in sorted({50, 100, 200, max(1, round(width / 10))})}
+    sizes, tenth = {50, 100, 200}, max(1, round(width / 10))
+    if all(abs(tenth - k) > 0.05 * k for k in sizes):  # 51 beside 50 would count one control twice
+        sizes.add(tenth)
+    changes |= {f"k = {k}": {"k": k} for k in sorted(sizes)}
     changes |= {f"seed {options.seed + i}": {"seed": options.seed + i} for i in (1, 2)}
     changes |= {f"{name} readout": {"readout": name} for name in ("raw", "centered", "folded")}
     changes |= {"distinct last tokens": {"distinct": True}}

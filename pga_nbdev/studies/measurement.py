@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.arrays import Array
-from ..core.errors import progress_bar
+from ..core.errors import PGAError, progress_bar
 from ..core.options import Options, check_count
 from ..core.threads import core_count
 from ..method.readout import Spectrum, fold_norm, gram_matrix
@@ -46,10 +46,6 @@ def layers_read_by(states: States, readout: str) -> list[Array]:
 def describe_states(states: States) -> dict[str, Any]:
     "Where states came from, for a run's record."
     subject, checkpoint = states.subject, states.subject.checkpoint
-    tied = (
-        "This model's input and output embeddings are tied. Its early layers start inside the readout, "
-        "which inflates their z."
-    )
     return {
         "model": checkpoint.name if checkpoint else subject.label,
         "revision": checkpoint.revision if checkpoint else None,
@@ -59,7 +55,7 @@ def describe_states(states: States) -> dict[str, Any]:
         "tied": states.head.tied,
         "texts": states.contexts.source,
         "text_hash": states.contexts.text_hash,
-        "notes": [*([tied] if states.head.tied else []), *states.contexts.notes],
+        "notes": [*subject.cautions(), *states.contexts.notes],
     }
 
 
@@ -103,6 +99,8 @@ def prepare_study(
 ) -> tuple[Iterator[States], Options, Array | None]:
     "Check everything. Gives each model's states, lazily, with the options and the basis to score them by."
     options, checked = subjects[0].options, None
+    if basis is not None and options.readout != "raw":
+        raise PGAError("A basis takes the place of the readout. Give one or the other.")
     read_texts(texts, options.column)
     check_count(n := context_count(texts, options))
     for subject in subjects:
@@ -113,6 +111,8 @@ def prepare_study(
     pairs = list(zip(subjects, contexts_for(subjects, texts, matching), strict=True))
     for subject, contexts in pairs:
         subject.check(contexts)
+        if all(ids == contexts.ids[0] for ids in contexts.ids):
+            raise PGAError("All the contexts are identical. If the texts share a prompt, raise --max-tokens past it.")
         options.check_shape(subject.shape[0], len(contexts), subject.shape[1])
     return (read_states(subject, contexts) for subject, contexts in pairs), options, checked
 
@@ -121,6 +121,8 @@ def measure_all(
     models: Sequence[Any], texts: Texts = "builtin", *, tokenizer: Any = None, basis: Any = None, **options: Any
 ) -> list[Profile]:
     "The profile of each model, on the same texts. The options are those of `measure`."
+    if not isinstance(models, list | tuple) or not models:
+        raise PGAError("measure_all takes a list of one or more models. For a single model, use measure.")
     subjects = [Subject(model, Options.of(options), tokenizer) for model in models]
     each, settled, basis = prepare_study(subjects, texts, basis, options.get("k"))
     return [score_states(states, settled, basis) for states in each]
