@@ -795,6 +795,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'pga_nbdev/results/theme.py'),
                                          'pga_nbdev.results.theme.new_figure': ( 'results/theme.html#new_figure',
                                                                                  'pga_nbdev/results/theme.py'),
+                                         'pga_nbdev.results.theme.plain_ticks': ( 'results/theme.html#plain_ticks',
+                                                                                  'pga_nbdev/results/theme.py'),
                                          'pga_nbdev.results.theme.shade_layers': ( 'results/theme.html#shade_layers',
                                                                                    'pga_nbdev/results/theme.py'),
                                          'pga_nbdev.results.theme.short_name': ( 'results/theme.html#short_name',

@@ -8,6 +8,8 @@ __all__ = ['PGAError', 'ModelUnavailable', 'require', 'note', 'progress_bar', 'f
 # %% ../../nbs/core/00_errors.ipynb #864264e2
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -38,10 +40,21 @@ def note(message: str) -> None:
     logging.getLogger("pga_nbdev").warning(message)
 
 
-def progress_bar(total: int, description: str, unit: str = "it") -> Any:
-    "A bar with the time left. Quick work shows none, and a log file gets a line every ten seconds."
-    interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10
-    return tqdm(total=total, desc=description, unit=unit, delay=2, mininterval=interval, smoothing=0.05, leave=False)
+_open_bars: list[Any] = []
+
+
+@contextmanager
+def progress_bar(total: int, description: str, unit: str = "it") -> Iterator[Any]:
+    "A bar with the time left. Quick work shows none, nor does work inside another bar."
+    look: dict[str, Any] = {"mininterval": 0.2 if sys.stderr.isatty() else 10, "smoothing": 0.05, "leave": False}
+    with tqdm(
+        total=total, desc=description, unit=unit, delay=2, **look, **{"disable": True} if _open_bars else {}
+    ) as bar:
+        _open_bars.append(description)
+        try:
+            yield bar
+        finally:
+            _open_bars.remove(description)
 
 
 def first_line(error: BaseException) -> str:

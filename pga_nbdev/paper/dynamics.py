@@ -20,7 +20,7 @@ from ..method.components import component_table
 from ..method.spectral import effective_rank, variances
 from .scale import summarise_profile
 from ..results.plots import draw_heat_map, z_colour_bar
-from ..results.theme import GREY, model_style, new_figure, short_name, zero_line
+from ..results.theme import GREY, model_style, new_figure, plain_ticks, short_name, zero_line
 from ..studies.chapter import per_model
 from ..studies.jobs import Job, Need, step_of
 from ..studies.ledger import Analysis, needs_of
@@ -111,5 +111,6 @@ def figure4(rows: pd.DataFrame) -> Figure:
     z_colour_bar(image, maps[-1])
     loss.set_xscale("symlog", linthresh=max(1, rows.step[rows.step > 0].min()))
     loss.set(xlabel="step", ylabel="held-out loss (nats)", title=f"({chr(97 + len(groups))}) Loss")
+    plain_ticks(loss.xaxis)
     loss.legend()
     return figure

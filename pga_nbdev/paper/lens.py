@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from ..core.settings import Settings
 from .scale import PROFILES
-from ..results.theme import new_figure
+from ..results.theme import new_figure, plain_ticks
 from ..studies.chapter import plot_by_depth
 from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
@@ -42,6 +42,7 @@ def figure7(rows: pd.DataFrame) -> Figure:
     plot_by_depth(c, rows, "z", "Subspace PGA z")
     a.set_title("(a) Logit lens: agreement")
     b.set(title="(b) Logit lens: divergence", yscale="log")
+    plain_ticks(b.yaxis)
     c.set_title("(c) Organisation")
     a.legend()
     return figure

@@ -18,7 +18,7 @@ from ..core.settings import Settings
 from ..method.ranks import unit_rows
 from ..method.readout import subspace_overlap
 from .scale import PROFILES
-from ..results.theme import GREY, footer, model_style, new_figure
+from ..results.theme import GREY, footer, model_style, new_figure, plain_ticks
 from ..studies.chapter import per_model, plot_by_depth
 from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
@@ -59,6 +59,7 @@ def figure6(rows: pd.DataFrame) -> Figure:
             ax.plot(group["rank"], group[column], markevery=6, **model_style(model, group.width.iloc[0]))
         ax.axvline(rows.k.iloc[0], color=GREY, linestyle="--", linewidth=0.8, label=f"k = {rows.k.iloc[0]:.0f}")
         ax.set(xscale="log", xlabel="singular directions", title=title, ylim=(0, 1.02))
+        plain_ticks(ax.xaxis)
     figure.axes[0].set_ylabel("cumulative share of Σσ²")
     figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=7)
     footer(figure, "From the models' weights alone: no texts are involved.")
