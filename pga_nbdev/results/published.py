@@ -76,7 +76,8 @@ def judge(claim: Any, table: pd.DataFrame | None) -> dict[str, Any]:
         failed = [] if table is None else table.status[table.model.isin(wanted) & (table.status != "ok")].unique()
         reason = next((status.removeprefix("not run: ") for status in failed), f"no rows for it in {claim.source}.csv")
         return row | {"status": "not run", "note": f"Not run: {reason.rstrip('.')}."}
-    ours, notes = float(rows[claim.column].agg(claim.reduce or "mean")), [claim.note, _sample(rows)]
+    values, notes = rows[claim.column], [claim.note, _sample(rows)]
+    ours = float(np.ptp(values) if claim.reduce == "range" else values.agg(claim.reduce or "mean"))
     if (measured := rows.model.nunique()) < len(wanted):
         notes.append(f"From {measured} of the {len(wanted)} models: {', '.join(map(short_name, rows.model.unique()))}.")
     if rows.texts.str.contains("generated").any():
@@ -85,6 +86,12 @@ def judge(claim: Any, table: pd.DataFrame | None) -> dict[str, Any]:
         status = "not comparable"
     else:
         status = "reproduced" if agrees(ours, claim.paper, claim.rule) else "differs"
+    if status == "differs" and claim.rule in _TOLERANCES:
+        notes.insert(
+            0, f"Off by {abs(ours - claim.paper):.3g}, where {_TOLERANCES[claim.rule](claim.paper):.3g} is allowed."
+        )
+    if status == "differs" and not claim.note:
+        notes.append("Our contexts and random subspaces are not the paper's, which it does not identify.")
     return row | {"ours": ours, "status": status, "note": " ".join(filter(None, notes))}
 
 
