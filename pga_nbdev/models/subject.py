@@ -92,7 +92,7 @@ class Subject:
         "What a reader of this model's results should know."
         notes, ends = [], np.ravel(getattr(self.config, "eos_token_id", None) or 0).tolist()
         if self.head.tied:
-            notes.append("The input and output embeddings are tied, which inflates the z of early layers.")
+            notes.append("The input and output embeddings are tied, which can inflate the z of early layers.")
         if self._tokenizer is not None and self._tokenizer.eos_token_id not in (None, *ends):
             notes.append("The tokenizer's EOS is not the model's. Check that it is this model's tokenizer.")
         return notes

@@ -41,14 +41,14 @@ def beside_z(spectral: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
 
 
 def correlations(rows: pd.DataFrame) -> pd.DataFrame:
-    "Per model, stage and metric: Spearman's rho with z across layers, and the weakest |rho| of any model."
+    "Spearman's rho of each metric with z across layers. `consistent` is its weakest among the tied, or the untied."
     long = rows.melt(list(rows.columns.drop(list(METRICS))), list(METRICS), "metric")
 
     def rho(group: pd.DataFrame) -> dict[str, Any]:
         return {"rho": group.value.corr(group.z, method="spearman")}
 
     table = per_model(long, rho, "stage", "metric")
-    same_sign = table.groupby(["stage", "metric"]).rho.transform(lambda rho: max(rho.min(), -rho.max(), 0))
+    same_sign = table.groupby(["tied", "stage", "metric"]).rho.transform(lambda rho: max(rho.min(), -rho.max(), 0))
     return table.assign(consistent=same_sign)
 
 
