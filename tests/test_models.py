@@ -105,7 +105,9 @@ def test_a_researchers_slip_is_named(folder, option, cause):
 
 def test_another_models_tokenizer_is_noted():
     for eos, noted in ((1, False), (9, True)):
-        profile = pga.measure(tiny_model(eos_token_id=eos), tokenizer=tiny_tokenizer(), device=torch.device("cpu"), **SMALL)
+        profile = pga.measure(
+            tiny_model(eos_token_id=eos), tokenizer=tiny_tokenizer(), device=torch.device("cpu"), **SMALL
+        )
         assert ("EOS is not the model's" in repr(profile)) == noted
 
 
