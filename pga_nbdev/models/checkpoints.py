@@ -18,6 +18,7 @@ from typing import Any
 
 from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url, list_repo_files, snapshot_download
 from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars  # type: ignore[attr-defined]
+
 from ..core.errors import ModelUnavailable, PGAError, first_line
 
 # %% ../../nbs/models/33_checkpoints.ipynb #3e617ce3

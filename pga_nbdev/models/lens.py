@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from ..core.arrays import Array
 from scipy.special import log_softmax
+
+from ..core.arrays import Array
 
 # %% ../../nbs/models/34_lens.ipynb #f6452562
 @dataclass(frozen=True, eq=False)

@@ -98,8 +98,10 @@ def draw_heat_map(table: pd.DataFrame, ax: Axes, numbers: bool = False, colour_b
         axis.set_ticks(places, [str(labels[i]) for i in places])
         axis.set_label_text(str(labels.name or ""))
     for (row, column), z in np.ndenumerate(values if numbers else np.empty((0, 0))):
-        colour = "white" if abs(z) > 8 else "black"
-        ax.text(column, row, "" if np.isnan(z) else f"{round(z)}", ha="center", va="center", fontsize=7, color=colour)
+        colour, size = "white" if abs(z) > 8 else "black", 7 if values.shape[1] < 20 else 5.5
+        ax.text(
+            column, row, "" if np.isnan(z) else f"{round(z)}", ha="center", va="center", fontsize=size, color=colour
+        )
     if colour_bar:
         z_colour_bar(image, ax)
     return image

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import jinja2
-from .diagnosis import Diagnosis, z_by_control
 
+from .diagnosis import Diagnosis, z_by_control
 from .profile import describe_run, format_table
 
 # %% ../../nbs/results/44_report.ipynb #29510eeb

@@ -54,8 +54,8 @@ def theme() -> Any:
 
 
 def short_name(model: str) -> str:
-    "A model's name without its owner or folder."
-    return PurePath(model).name or model
+    "A model's name, or each of a pair's, without its owner or folder."
+    return "+".join(PurePath(name).name or name for name in model.split("+"))
 
 
 def model_style(model: str, width: int) -> dict[str, Any]:

@@ -133,7 +133,7 @@ class Chapter:
         own = columns or table.columns.drop([*ABOUT, "status"], errors="ignore")
         names = [column for name in own for column in (name, f"paper_{name}") if column in table]
         shown = table[list(dict.fromkeys(["model", *names]))]
-        shown = shown.assign(model=[" + ".join(map(short_name, model.split("+"))) for model in shown.model])
+        shown = shown.assign(model=shown.model.map(short_name))
         if (table.status != "ok").any():
             shown[""] = ["" if status == "ok" else "not run" for status in table.status]
         self._show_frame(shown)

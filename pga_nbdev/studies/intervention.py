@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from ..method.jsd import jsd_between
 
 from ..core.arrays import Array
 from ..core.errors import PGAError, progress_bar
 from ..core.options import Options
 from ..method.correction import centre, top_components
+from ..method.jsd import jsd_between
 from ..method.nulls import null_bases
 from ..method.ranks import unit_rows
 from ..models.cache import Rows, cached_rows

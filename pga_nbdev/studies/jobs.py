@@ -14,10 +14,9 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
-from ..core.settings import Settings
-
 from ..core.errors import PGAError
 from ..core.options import Options
+from ..core.settings import Settings
 from ..models.cache import Shelf, cache_root, context_key, remember_name
 from ..models.contexts import Contexts
 from ..models.extraction import States, contexts_for, read_states

@@ -11,12 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from ..method.mantel import mantel
 
 from ..core.devices import torch_device
 from ..core.errors import PGAError
 from ..core.options import Options
 from ..method.correction import DegenerateLayer, correct
+from ..method.mantel import mantel
 from ..method.nulls import null_bases
 from ..method.ranks import cosine_distances
 from ..models.extraction import States
