@@ -9,13 +9,15 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from helpers import PGA, ROOT, SAMPLE, SMALL, save_model
 
 import pga_nbdev as pga
-from pga_nbdev.models.cache import Shelf
+from pga_nbdev.core.options import Options
+from pga_nbdev.models.cache import Shelf, clear_cache
 from pga_nbdev.models.subject import Subject
 
 FORMAT_1 = ROOT / "tests" / "format_1"
@@ -36,6 +38,36 @@ def test_other_scores_load_no_model(folder, forbid_loading):
     assert pga.measure(folder, **SMALL).table.equals(first.table)
     for change in ({"k": 4}, {"n": 20}, {"readout": "embedding"}, {"readout": "folded"}, {"distinct": True}):
         assert not pga.measure(folder, **SMALL | change).table.equals(first.table)
+
+
+def test_a_second_run_imports_no_transformers(folder):
+    first = pga.measure(folder, **SMALL)
+    code = f"import sys, pga_nbdev as p; print(p.measure({str(folder)!r}, **{SMALL}), 'transformers' in sys.modules)"
+    done = subprocess.run([sys.executable, "-X", "utf8", "-c", code], capture_output=True, encoding="utf8", check=True)
+    assert done.stdout == f"{first} False\n"
+
+
+def test_remembered_contexts_follow_the_texts_the_options_and_the_tokenizer(tmp_path, cache):
+    folder, file = save_model(tmp_path / "model"), tmp_path / "texts.txt"
+    lines = ["short", *(f"This is line number {i} of the file, and it goes on." for i in range(9))]
+
+    def check(**change):
+        options = Options(**{"n": 5, "min_tokens": 8, "max_tokens": 30} | change)
+        wanted = Subject(folder, replace(options, cache=False)).contexts(file)
+        assert [Subject(folder, options).contexts(file) for _ in range(2)] == [wanted] * 2
+        return wanted.ids
+
+    for edited in (lines, lines[1:], [*lines[:5], "The last one that is read has now been edited.", *lines[6:]]):
+        file.write_text("\n".join(edited))
+        before = check()
+    for change in ({"n": 4}, {"max_tokens": 9}, {"min_tokens": 1}, {"position": 3}, {"position": "random", "seed": 1}):
+        assert check(**change) != before
+    assert check(position="random", seed=2) != check(position="random", seed=1)
+    settings = json.loads((folder / "tokenizer.json").read_bytes()) | {"normalizer": {"type": "Lowercase"}}
+    (folder / "tokenizer.json").write_text(json.dumps(settings))
+    assert check() != before
+    clear_cache()
+    assert not list(cache.rglob("*.safetensors"))
 
 
 def test_a_larger_n_extends_a_smaller_one(folder, passes):

@@ -83,11 +83,19 @@ def test_any_cloud(kernel, n, d, share, decay, seed):
     assert kernel(states).correlations(bases) == pytest.approx([textbook_rho(states, b) for b in bases], abs=1e-5)
 
 
+@pytest.mark.parametrize("copies", [30, 2100])
+def test_a_bin_too_full_for_its_counter(copies):
+    """Two states with 2,100 copies each put more than 2²² pairs into one bin."""
+    states, basis = cloud(150, 16)[np.r_[:150, [0, 1] * copies]], null_bases(16, 4, 1)
+    assert Geometry(states).correlations(basis) == pytest.approx(TorchGeometry(states).correlations(basis), abs=1e-5)
+
+
 @KERNELS
-def test_counts_equal_copies_without_their_own_pairs(kernel):
+@pytest.mark.parametrize("n", [60, 600])
+def test_counts_equal_copies_without_their_own_pairs(kernel, n):
     rng = np.random.default_rng(0)
-    states, counts, basis = cloud(60, 16)[rng.integers(40, size=60)], rng.integers(1, 4, 60), null_bases(16, 4, 1)
-    drawn = np.repeat(np.arange(60), counts)
+    states, counts, basis = cloud(n, 16)[rng.integers(2 * n // 3, size=n)], rng.integers(1, 4, n), null_bases(16, 4, 1)
+    drawn = np.repeat(np.arange(n), counts)
     keep = pdist(drawn[:, None]) > 0
     wanted = spearmanr(*(pdist(rows[drawn], "cosine")[keep].round(11) for rows in (states, states @ basis[0])))
     assert kernel(states, counts).correlations(basis)[0] == pytest.approx(wanted.statistic, abs=1e-6)

@@ -7,6 +7,7 @@ __all__ = ['torch_device', 'in_batches']
 
 # %% ../../nbs/core/05_devices.ipynb #3b6ecd85
 from collections.abc import Callable, Iterator
+from importlib.metadata import version
 from typing import TypeVar
 
 from .errors import PGAError
@@ -14,8 +15,8 @@ from .errors import PGAError
 # %% ../../nbs/core/05_devices.ipynb #9512e3cf
 def torch_device(device: str) -> str:
     "The device that `auto`, `cpu`, `cuda` or `cuda:N` stands for here."
-    if device == "cpu":
-        return device
+    if device == "cpu" or (device == "auto" and version("torch").endswith("+cpu")):  # spares importing torch
+        return "cpu"
     import torch
 
     if device == "auto":

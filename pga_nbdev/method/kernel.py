@@ -16,6 +16,7 @@ from .ranks import centred_ranks, cosine_strips, distinct_rows, pair_cosines, un
 _TOLERANCE = 2e-6
 _EVEN_BINS, _DIGITS, _OCTAVES = 1 << 16, 14, 44
 _SHARP_BINS = 2 * (_OCTAVES << _DIGITS) + 2
+_COUNT_SHIFT, _RANK_STEPS = 42, 1 << 20
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
@@ -34,36 +35,46 @@ def _sharp_bins(cosines: Array, bins: Array) -> None:
 
 
 @numba.njit(cache=True, nogil=True)
-def _add_strip(strip: Array, pairs: Array, start: int, histogram: Array) -> None:
-    "Add each pair to its bin. A complex number carries both its weight and its weighted rank, so that is one addition."
-    bins = np.empty(strip.shape[1], np.uint32)
+def _entries(ranks: Array, weight: int, weights: Array, entries: Array) -> None:
+    "What each pair of one row adds to its bin."
+    steps = np.float32(_RANK_STEPS)
+    for i in range(len(ranks)):
+        count, rank = np.uint32(weight * weights[i]), np.uint32(np.int32(np.rint(ranks[i] * steps + steps / 2)))
+        entries[i] = (np.uint64(count) << np.uint64(_COUNT_SHIFT)) + np.uint64(count) * np.uint64(rank)
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_strip(strip: Array, ranks: Array, weights: Array, start: int, histogram: Array) -> None:
+    bins, entries = np.empty(strip.shape[1], np.uint32), np.empty(strip.shape[1], np.uint64)
+    weights = weights[len(weights) - strip.shape[1] :]
     for row in range(strip.shape[0]):
         cosines = strip[row, row + 1 :]
         if len(histogram) == _EVEN_BINS:
             _even_bins(cosines, bins)
         else:
             _sharp_bins(cosines, bins)
-        here = pairs[start : start + len(cosines)]
-        for i in range(len(here)):
-            histogram[bins[i]] += here[i]
-        start += len(here)
+        _entries(ranks[start : start + len(cosines)], weights[row], weights[row + 1 :], entries)
+        for i in range(len(cosines)):
+            histogram[bins[i]] += entries[i]
+        start += len(cosines)
 
 
 @numba.njit(cache=True, nogil=True)
-def _read_histogram(histogram: Array, same: complex, total: float) -> tuple[float, float, float]:
-    "Σ uS, Σ cu² and the likely error. Pairs of equal states, `same`, rank above every bin."
+def _read_histogram(histogram: Array, same: float, total: float) -> tuple[float, float, float]:
+    "Σ uS, Σ cu² and the likely error. The `same` pairs of equal states rank above every bin, in both spaces."
     below = product = spread = crowding = 0.0
-    for i in range(len(histogram)):
-        count = histogram[i].real
-        if count:
+    for entry in histogram:
+        if entry:
+            count = float(entry >> np.uint64(_COUNT_SHIFT))
+            ranks = float(entry & np.uint64((1 << _COUNT_SHIFT) - 1)) / _RANK_STEPS - count / 2
             rank = (below + count / 2) / total - 0.5
-            product += rank * histogram[i].imag
+            product += rank * ranks
             spread += count * rank * rank
             crowding += count * count * count - count
             below += count
-    rank = (below + same.real / 2) / total - 0.5
-    error = crowding / total**3 + np.sqrt(crowding) / total**2
-    return product + rank * same.imag, spread + same.real * rank * rank, error
+    top = same * (0.5 - same / 2 / total) ** 2
+    error = crowding / total**3 + np.sqrt(crowding) / total**2 if below + same == total else np.inf
+    return product + top, spread + top, error
 
 # %% ../../nbs/method/14_kernel.ipynb #5e850e8c
 def merge_equal(states: Array, counts: Array | None = None) -> tuple[Array, Array, float]:
@@ -88,32 +99,34 @@ class Geometry:
     "The ranked distances of corrected states (n, d), ready to be compared with those in any subspace."
 
     def __init__(self, states: Array, counts: Array | None = None):
-        self._unit, weights, same = merge_equal(states, counts)
-        self._unit32 = self._unit.astype(np.float32)
+        self._unit, weights, self._same = merge_equal(states, counts)
+        self._unit32, self._weights = self._unit.astype(np.float32), weights.astype(np.uint32)
+        self._total = float(weights.sum() ** 2 - weights @ weights) / 2 + self._same
         # The last entry stands for all pairs of equal states.
-        self._pairs = np.empty(len(weights) * (len(weights) - 1) // 2 + 1, np.complex64)
-        weight, rank = self._pairs.real, self._pairs.imag
-        _fill_weights(weights, weight)
-        weight[-1] = same
-        centred_ranks(np.append(pair_cosines(self._unit), 2), weight, out=rank)
-        self._total = float(weight.sum(dtype=np.float64))
-        self._spread = float(np.einsum("p,p,p->", weight, rank, rank, dtype=np.float64))
-        rank *= weight
+        self._ranks = np.empty(len(weights) * (len(weights) - 1) // 2 + 1, np.float32)
+        weight = self._pair_weights()
+        centred_ranks(np.append(pair_cosines(self._unit), 2), weight, out=self._ranks)
+        self._spread = float(np.einsum("p,p,p->", weight, self._ranks, self._ranks, dtype=np.float64))
+
+    def _pair_weights(self) -> Array:
+        weight = np.full(len(self._ranks), self._same, np.float32)
+        _fill_weights(self._weights, weight)
+        return weight
 
     def _rho(self, product: float, spread: float) -> float:
         return product / (spread * self._spread) ** 0.5 if spread * self._spread > 0 else 0.0
 
     def _by_histogram(self, projected: Array, bins: int) -> float | None:
-        histogram = np.zeros(bins, complex)
+        histogram = np.zeros(bins, np.uint64)
         for start, strip in cosine_strips(unit_rows(projected)):
-            _add_strip(strip, self._pairs, start, histogram)
-        product, spread, error = _read_histogram(histogram, complex(self._pairs[-1]), self._total)
+            _add_strip(strip, self._ranks, self._weights, start, histogram)
+        product, spread, error = _read_histogram(histogram, self._same, self._total)
         return self._rho(product, spread) if error < _TOLERANCE else None
 
     def _by_sorting(self, projected: Array) -> float:
-        weight = self._pairs.real
+        weight = self._pair_weights()
         ranks = centred_ranks(np.append(pair_cosines(unit_rows(projected)), 2), weight)
-        return self._rho(np.einsum("p,p->", ranks, self._pairs.imag), np.einsum("p,p,p->", weight, ranks, ranks))
+        return self._rho(*(np.einsum("p,p,p->", weight, ranks, other) for other in (self._ranks, ranks)))
 
     def correlations(self, bases: Array) -> Array:
         "Spearman's rho between the full distances and those in each of `bases`, (count, d, k)."
@@ -123,7 +136,7 @@ class Geometry:
         # float32 cannot resolve a projection that is a tiny part of its state.
         resolved = np.einsum("nbk,nbk->nb", rough, rough).min(0) > 1e-4
         # A rung that fails is not tried again, as the next draws would bunch in the same way.
-        even, sharp, rhos = len(self._pairs) > 4_000, len(self._pairs) > 150_000, np.empty(count)
+        even, sharp, rhos = len(self._ranks) > 4_000, len(self._ranks) > 150_000, np.empty(count)
         for i, basis in enumerate(bases):
             rho = None
             if even and resolved[i]:

@@ -17,12 +17,19 @@ def _generator(seed: int, draw: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(draw,)))
 
 
+def _orthonormal_rows(gaussian: Array) -> Array:
+    if 2 * len(gaussian) > gaussian.shape[1]:
+        return np.asarray(np.linalg.qr(gaussian.T).Q.T)
+    # A wide Gaussian matrix is well conditioned, so the Cholesky factor of its Gram matrix gives the same QR, quicker.
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(gaussian @ gaussian.T)) @ gaussian)
+
+
 def null_bases(width: int, k: int, count: int = 100, seed: int = 0) -> Array:
     "Orthonormal bases of `count` uniformly random subspaces, (count, d, k), in float32."
     rows = np.empty((count, k, width), np.float32)  # stored so that several draws make one matrix
 
     def draw(index: int) -> None:
-        rows[index] = np.linalg.qr(_generator(seed, index).standard_normal((k, width)).T).Q.T
+        rows[index] = _orthonormal_rows(_generator(seed, index).standard_normal((k, width)))
 
     in_threads(draw, range(count))
     return rows.swapaxes(1, 2)

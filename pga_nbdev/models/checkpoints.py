@@ -158,6 +158,15 @@ class Checkpoint:
         return hashlib.sha256("".join([*hashes, self.base.fingerprint if self.base else ""]).encode()).hexdigest()[:32]
 
     @cached_property
+    def setup_hash(self) -> str:
+        "A hash of every file that the configuration or the tokenizer could be read from."
+        files = [file for file in sorted(self.folder.glob("*")) if file.is_file() and os.access(file, os.R_OK)]
+        files = [file for file in files if not any(map(file.match, (*_WEIGHTS[0], *_WEIGHTS[1])))]
+        files = [file for file in files if file.stat().st_size < 1e7 or any(map(file.match, _SMALL_FILES))]
+        hashes = [file.name + _file_hash(file) for file in files]
+        return hashlib.sha256("".join([*hashes, self.base.setup_hash if self.base else ""]).encode()).hexdigest()[:32]
+
+    @cached_property
     def config(self) -> Any:
         "The model's configuration."
         from transformers import CONFIG_MAPPING, AutoConfig

@@ -33,9 +33,13 @@ class States:
     prenorm: Array  # (n, d): layer L before that norm
     last_token: Array  # (n,)
     loss: Array | None  # (n,): each context's mean token cross-entropy, where asked for
-    head: Head
     contexts: Contexts
     subject: Subject = field(repr=False)
+
+    @property
+    def head(self) -> Head:
+        "The final norm and the unembedding, read from the cache on first use."
+        return self.subject.head
 
     @property
     def unembedding(self) -> Array:
@@ -51,9 +55,7 @@ class States:
         "The states of some of the contexts."
         rows, contexts = list(rows), self.contexts.select(rows)
         loss = None if self.loss is None else self.loss[rows]
-        return States(
-            self.hidden[:, rows], self.prenorm[rows], self.last_token[rows], loss, self.head, contexts, self.subject
-        )
+        return States(self.hidden[:, rows], self.prenorm[rows], self.last_token[rows], loss, contexts, self.subject)
 
     def key(self, *more: Any) -> str:
         "A cache key for something computed from these states. `more` is whatever else decides it."
@@ -111,6 +113,8 @@ def contexts_for(subjects: Sequence[Subject], texts: Texts, matching: bool = Fal
     read_texts(texts, options.column)  # a missing file is reported before anything is downloaded
     for subject in subjects:
         _ = subject.shape  # as is a model of the wrong kind, before its tokenizer is read
+    if len(subjects) == 1:
+        return [subjects[0].contexts(texts)]
     choose = matching_contexts if matching else choose_contexts
     return choose(texts, [subject.tokenizer for subject in subjects], options)
 
@@ -120,15 +124,15 @@ def read_states(subject: Subject, contexts: Contexts, loss: bool = False) -> Sta
     subject.check(contexts)
     if loss and min(map(len, contexts.ids)) < 2:
         raise PGAError("A loss needs contexts of at least 2 tokens. Raise min_tokens.")
-    head, keys = subject.head, [context_key(ids) for ids in contexts.ids]
+    tied, keys = subject.tied, [context_key(ids) for ids in contexts.ids]
     names = ["hidden", "prenorm", "last_token", *(["loss"] if loss else [])]
     shelf = subject.shelf(f"states-{subject.precision}")
     rows = cached_rows(shelf, keys, lambda missing: _run(subject, contexts.ids, missing, loss), names)
-    if (embeddings := subject.shelf("embedding")) and not head.tied and not embeddings.held():
+    if (embeddings := subject.shelf("embedding")) and not tied and not embeddings.held():
         subject.embedding()
     subject.unload()
     hidden = rows["hidden"].swapaxes(0, 1)
-    return States(hidden, rows["prenorm"], rows["last_token"], rows.get("loss"), head, contexts, subject)
+    return States(hidden, rows["prenorm"], rows["last_token"], rows.get("loss"), contexts, subject)
 
 
 def extract(

@@ -64,7 +64,7 @@ def draw_rsa(figure: Figure | SubFigure, rows: pd.DataFrame) -> None:
         ax.set_title(f"({chr(97 + i)}) {' and '.join(map(short_name, pair.split('+')))}", fontsize=9)
         ax.set_xlabel("relative depth")
     axes[0].set_ylabel("agreement (Spearman)")
-    axes[0].legend()
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
 
 
 def figure5_rsa(rows: pd.DataFrame) -> Figure:

@@ -94,7 +94,7 @@ def draw_heat_map(table: pd.DataFrame, ax: Axes, numbers: bool = False, colour_b
     image = ax.imshow(values, cmap="RdBu", norm=SymLogNorm(3, vmin=-35, vmax=35), aspect="auto")
     ax.set_facecolor("#bbbbbb")  # shows where there is no value
     for axis, labels in ((ax.xaxis, table.columns), (ax.yaxis, table.index)):
-        places = range(0, len(labels), 1 if numbers else -(-len(labels) // 13))
+        places = range(0, len(labels), 1 if numbers and len(labels) < 20 else -(-len(labels) // 13))
         axis.set_ticks(places, [str(labels[i]) for i in places])
         axis.set_label_text(str(labels.name or ""))
     for (row, column), z in np.ndenumerate(values if numbers else np.empty((0, 0))):

@@ -155,7 +155,9 @@ def load(folder: str | os.PathLike[str]) -> Profile:
                 f"{path} has format version {found}, and pga_nbdev {pga_nbdev.__version__} reads up to version "
                 f"{FORMAT_VERSION}. Upgrade pga_nbdev."
             )
-        table, null = (pd.read_csv(path / name, float_precision="round_trip") for name in ("layers.csv", "null.csv"))
+        # Read as text, because before version 3.1 pandas' own parser can change a number's last digit.
+        tables = (pd.read_csv(path / name, dtype=object).astype(float) for name in ("layers.csv", "null.csv"))
+        table, null = (numbers.astype({"layer": "int64"}) for numbers in tables)
         draws = null.drop(columns="layer").to_numpy(float)
         if not table.layer.equals(null.layer) or not np.allclose(draws.mean(1), table.null_mean, equal_nan=True):
             raise ValueError("layers.csv and null.csv do not belong together")

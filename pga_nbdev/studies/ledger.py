@@ -88,7 +88,7 @@ class Analysis:
         rows = self.compute(job)
         if self.work:
             subject = job.members[0].subject
-            facts = [subject.shape[1], subject.shape[0] - 1, int(subject.head.tied), subject.fingerprint[:12]]
+            facts = [subject.shape[1], subject.shape[0] - 1, int(subject.tied), subject.fingerprint[:12]]
             rows = rows.assign(**dict(zip(FACTS, facts, strict=True)))
         return rows.assign(model=job.model, **self.stamp(job), status="ok")[
             lambda r: ["model", *r.columns.drop("model")]

@@ -52,7 +52,7 @@ def describe_states(states: States) -> dict[str, Any]:
         "commit": checkpoint.commit if checkpoint else None,
         "fingerprint": subject.fingerprint,
         "precision": subject.precision,
-        "tied": states.head.tied,
+        "tied": subject.tied,
         "texts": states.contexts.source,
         "text_hash": states.contexts.text_hash,
         "notes": [*subject.cautions(), *states.contexts.notes],
