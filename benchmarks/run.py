@@ -90,8 +90,8 @@ def scoring(arguments: argparse.Namespace) -> None:
 
     def products(layer: Array) -> None:
         for start in range(0, 101, 10):
-            for projected in (layer @ np.hstack(bases[start : start + 10])).reshape(1000, -1, 100).swapaxes(0, 1):
-                for _ in cosine_strips(projected):
+            for projected in (np.hstack(bases[start : start + 10]).T @ layer.T).reshape(-1, 100, 1000):
+                for _ in cosine_strips(projected.T):
                     pass
 
     report("the float32 matrix products alone", timed(lambda: in_threads(products, states), 2)[0], ours)

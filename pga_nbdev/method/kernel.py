@@ -20,10 +20,10 @@ _COUNT_SHIFT, _RANK_STEPS = 42, 1 << 20
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _even_bins(cosines: Array, bins: Array) -> None:
-    half = np.float32(_EVEN_BINS // 2)
+def _even_bins(cosines: Array, bins: Array, count: int) -> None:
+    half, last = np.float32(count // 2), np.int32(count - 1)
     for i in range(len(cosines)):
-        bins[i] = min(max(np.int32(cosines[i] * half + half), np.int32(0)), np.int32(_EVEN_BINS - 1))
+        bins[i] = min(max(np.int32(cosines[i] * half + half), np.int32(0)), last)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -49,8 +49,8 @@ def _add_strip(strip: Array, ranks: Array, weights: Array, start: int, histogram
     weights = weights[len(weights) - strip.shape[1] :]
     for row in range(strip.shape[0]):
         cosines = strip[row, row + 1 :]
-        if len(histogram) == _EVEN_BINS:
-            _even_bins(cosines, bins)
+        if len(histogram) <= _EVEN_BINS:
+            _even_bins(cosines, bins, len(histogram))
         else:
             _sharp_bins(cosines, bins)
         _entries(ranks[start : start + len(cosines)], weights[row], weights[row + 1 :], entries)
@@ -116,9 +116,9 @@ class Geometry:
     def _rho(self, product: float, spread: float) -> float:
         return product / (spread * self._spread) ** 0.5 if spread * self._spread > 0 else 0.0
 
-    def _by_histogram(self, projected: Array, bins: int) -> float | None:
+    def _by_histogram(self, unit: Array, bins: int) -> float | None:
         histogram = np.zeros(bins, np.uint64)
-        for start, strip in cosine_strips(unit_rows(projected)):
+        for start, strip in cosine_strips(unit, height=48):
             _add_strip(strip, self._ranks, self._weights, start, histogram)
         product, spread, error = _read_histogram(histogram, self._same, self._total)
         return self._rho(product, spread) if error < _TOLERANCE else None
@@ -132,18 +132,19 @@ class Geometry:
         "Spearman's rho between the full distances and those in each of `bases`, (count, d, k)."
         count, width, k = bases.shape
         stacked = bases.swapaxes(1, 2).reshape(count * k, width).astype(np.float32, copy=False)
-        rough = (self._unit32 @ stacked.T).reshape(-1, count, k)  # one large product is quicker than many small
-        # float32 cannot resolve a projection that is a tiny part of its state.
-        resolved = np.einsum("nbk,nbk->nb", rough, rough).min(0) > 1e-4
+        rough = (stacked @ self._unit32.T).reshape(count, k, -1)  # one large product is quicker than many small
+        lengths = np.sqrt(np.einsum("bkn,bkn->bn", rough, rough))
+        resolved = lengths.min(1) > 0.01  # float32 cannot resolve a projection that is a tiny part of its state
         # A rung that fails is not tried again, as the next draws would bunch in the same way.
-        even, sharp, rhos = len(self._ranks) > 4_000, len(self._ranks) > 150_000, np.empty(count)
+        even = [bins for bins, least in ((_EVEN_BINS, 4_000), (_EVEN_BINS // 2, 100_000)) if len(self._ranks) > least]
+        sharp, rhos = len(self._ranks) > 150_000, np.empty(count)
         for i, basis in enumerate(bases):
             rho = None
-            if even and resolved[i]:
-                even = (rho := self._by_histogram(rough[:, i], _EVEN_BINS)) is not None
+            while even and resolved[i] and (rho := self._by_histogram((rough[i] / lengths[i]).T, even[-1])) is None:
+                even.pop()
             if rho is None:
                 projected = self._unit @ basis.astype(np.float64)
-                if not sharp or (rho := self._by_histogram(projected, _SHARP_BINS)) is None:
+                if not sharp or (rho := self._by_histogram(unit_rows(projected), _SHARP_BINS)) is None:
                     sharp, rho = False, self._by_sorting(projected)
             rhos[i] = rho
         return rhos

@@ -47,7 +47,7 @@ def _copy_pairs(strip: Array, pairs: Array, start: int) -> None:
 def pair_cosines(unit: Array) -> Array:
     "The cosine of every pair of unit rows, in `pdist` order."
     pairs = np.empty(len(unit) * (len(unit) - 1) // 2)
-    for start, strip in cosine_strips(unit):
+    for start, strip in cosine_strips(unit, height=192):
         _copy_pairs(strip, pairs, start)
     return pairs
 
