@@ -2,12 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint export notebooks paper site
+.PHONY: install demo test lint export notebooks paper site
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+install: $(INSTALLED)  ## Install everything into .venv
 
 demo: $(INSTALLED)  ## Measure Pythia-160M on the built-in texts
 	$(BIN)/pga measure EleutherAI/pythia-160m --max-tokens 64 --out runs/demo
