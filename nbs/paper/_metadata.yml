@@ -1,0 +1,2 @@
+# On the site these pages read as articles, with their code folded away.
+code-fold: true
