@@ -480,6 +480,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'pga_nbdev/models/loading.py'),
                                           'pga_nbdev.models.loading._has_onednn': ( 'models/loading.html#_has_onednn',
                                                                                     'pga_nbdev/models/loading.py'),
+                                          'pga_nbdev.models.loading._limit_onednn_caches': ( 'models/loading.html#_limit_onednn_caches',
+                                                                                             'pga_nbdev/models/loading.py'),
                                           'pga_nbdev.models.loading._placement': ( 'models/loading.html#_placement',
                                                                                    'pga_nbdev/models/loading.py'),
                                           'pga_nbdev.models.loading._set_product': ( 'models/loading.html#_set_product',

@@ -7,7 +7,7 @@ __all__ = ['top_components', 'centre', 'DegenerateLayer', 'correct']
 
 # %% ../../nbs/method/11_correction.ipynb #26ebc180
 import numpy as np
-from scipy.sparse.linalg import eigsh
+from scipy.sparse.linalg import aslinearoperator, eigsh
 
 from ..core.arrays import Array, magnitude
 from ..core.errors import PGAError
@@ -17,9 +17,10 @@ def top_components(centred: Array, count: int) -> Array:
     "The first `count` right singular vectors of centred states (n, d), as the columns of a (d, count) matrix."
     centred, wide = centred / magnitude(centred), len(centred) < centred.shape[1]
     if count and min(centred.shape) > max(100, 4 * count):
-        gram = centred @ centred.T if wide else centred.T @ centred
-        start = np.random.default_rng(0).normal(size=len(gram))
-        values, vectors = eigsh(gram, count, which="LA", v0=start, tol=1e-10) if gram.any() else (np.zeros(1), gram)
+        short = centred if wide else centred.T
+        gram = short @ short.T if count > 1 else aslinearoperator(short) @ aslinearoperator(short.T)
+        start = np.random.default_rng(0).normal(size=len(short))
+        values, vectors = eigsh(gram, count, which="LA", v0=start, tol=1e-10) if short.any() else (np.zeros(1), short)
         if values[0] > 1e-6 * values[-1]:
             vectors = centred.T @ vectors / np.sqrt(values) if wide else vectors
             return np.asarray(vectors[:, ::-1])

@@ -31,7 +31,9 @@ def unit_rows(states: Array) -> Array:
 
 def cosine_strips(unit: Array, height: int = 96) -> Iterator[tuple[int, Array]]:
     "Strips of the cosine matrix, each with the place of its first pair in `pdist` order."
-    n, columns = len(unit), np.ascontiguousarray(unit.T)  # BLAS is quicker with this factor laid out by columns
+    n, columns = len(unit), unit.T
+    if unit.shape[1] < 256:  # BLAS is quicker with a narrow factor laid out by columns
+        columns = np.ascontiguousarray(columns)
     for top in range(0, n, height):
         yield top * (2 * n - top - 1) // 2, unit[top : top + height] @ columns[:, top:]
 

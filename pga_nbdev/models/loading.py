@@ -6,6 +6,7 @@
 __all__ = ['quiet_transformers', 'load_adapter']
 
 # %% ../../nbs/models/35a_loading.ipynb #6f40a5f2
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,6 +26,12 @@ from .checkpoints import Checkpoint
 def _has_onednn(device: torch.device) -> bool:
     wide = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return device.type == "cpu" and wide and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def _limit_onednn_caches() -> None:
+    "oneDNN and torch each keep a kernel for the last 1,024 shapes. Texts of many lengths would fill 0.3 GB with them."
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "16")
 
 
 def _cpu_has_bfloat16() -> bool:
@@ -135,7 +142,8 @@ def _from_files(checkpoint: Checkpoint, dtype: torch.dtype, device: str) -> Any:
 
 def load_adapter(checkpoint: Checkpoint, precision: str = "float32", device: str = "auto") -> Adapter:
     "The checkpoint, loaded for reading states. It is not fit for training or saving."
-    device = torch_device(device)
+    if (device := torch_device(device)) == "cpu":
+        _limit_onednn_caches()
     if precision != "float32" and device == "cpu" and not _cpu_has_bfloat16():
         note(f"This CPU has no bfloat16 instructions, so {precision} is likely to be slower than float32.")
     with quiet_transformers():
