@@ -42,8 +42,8 @@ class Comparison:
         "Where z changed, and how much of that the null's draws could explain."
         row = self.table.loc[self.table.delta_z.abs().fillna(0).idxmax()]
         largest = (
-            f"The largest change is {row.delta_z:+.1f}, at A's layer {row.layer_a:.0f}. The null's Monte Carlo error "
-            f"could explain up to {2 * row.delta_z_se:.1f} of it (twice delta_z_se; more draws would lessen that)."
+            f"The largest change is {row.delta_z:+.2f}, at A's layer {row.layer_a:.0f}. The null's Monte Carlo error "
+            f"could explain a change of {2 * row.delta_z_se:.2f} there (twice delta_z_se; more draws lessen it)."
         )
         where = f"z clearly differs at A's layers {', '.join(map(str, self.changed))}."
         rule = " (Clearly: the interval, widened by twice delta_z_se, leaves out 0.)"
