@@ -118,7 +118,7 @@ class Geometry:
 
     def _by_histogram(self, unit: Array, bins: int) -> float | None:
         histogram = np.zeros(bins, np.uint64)
-        for start, strip in cosine_strips(unit, height=64):
+        for start, strip in cosine_strips(unit):
             _add_strip(strip, self._ranks, self._weights, start, histogram)
         product, spread, error = _read_histogram(histogram, self._same, self._total)
         return self._rho(product, spread) if error < _TOLERANCE else None

@@ -29,7 +29,7 @@ def unit_rows(states: Array) -> Array:
     return np.asarray(states / np.where(lengths > 0, lengths, 1)[..., None])
 
 
-def cosine_strips(unit: Array, height: int = 96) -> Iterator[tuple[int, Array]]:
+def cosine_strips(unit: Array, height: int = 64) -> Iterator[tuple[int, Array]]:
     "Strips of the cosine matrix, each with the place of its first pair in `pdist` order."
     n, columns = len(unit), unit.T
     if unit.shape[1] < 256:  # BLAS is quicker with a narrow factor laid out by columns
