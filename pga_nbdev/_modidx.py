@@ -661,6 +661,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'pga_nbdev.paper.scale.masked_rows': ('paper/scale.html#masked_rows', 'pga_nbdev/paper/scale.py'),
                                        'pga_nbdev.paper.scale.most_masked': ('paper/scale.html#most_masked', 'pga_nbdev/paper/scale.py'),
                                        'pga_nbdev.paper.scale.needs': ('paper/scale.html#needs', 'pga_nbdev/paper/scale.py'),
+                                       'pga_nbdev.paper.scale.suite': ('paper/scale.html#suite', 'pga_nbdev/paper/scale.py'),
                                        'pga_nbdev.paper.scale.summarise_profile': ( 'paper/scale.html#summarise_profile',
                                                                                     'pga_nbdev/paper/scale.py'),
                                        'pga_nbdev.paper.scale.table2': ('paper/scale.html#table2', 'pga_nbdev/paper/scale.py')},

@@ -18,8 +18,10 @@ from pga_nbdev.app import plan, runner
 from pga_nbdev.app.cluster import run_round
 from pga_nbdev.app.execution import run_notebook
 from pga_nbdev.core.settings import Settings
+from pga_nbdev.method.spectral import METRICS
 from pga_nbdev.paper.dynamics import DYNAMICS, by_step
 from pga_nbdev.paper.scale import PROFILES
+from pga_nbdev.paper.spectral import correlations
 from pga_nbdev.results.published import judge, published
 from pga_nbdev.studies.jobs import Job
 
@@ -160,6 +162,17 @@ def test_a_claims_status_is_computed():
     assert [status(), status(z=-5), status(model=["gpt2"])] == ["reproduced", "differs", "not run"]
     assert status(texts="builtin (model-generated)") == "not comparable"
     assert "n = 200" in judge(claim, pd.DataFrame(row | {"z": -12}))["note"]
+
+
+def test_another_family_does_not_change_what_is_consistent_across_the_pythias():
+    values = {"pythia-a": [1, 2, 3, 4], "pythia-b": [1, 2, 4, 3], "phi": [4, 3, 2, 1]}
+    rows = pd.DataFrame(
+        {"model": model, "tied": 0, "stage": "after", "z": z} | dict.fromkeys(METRICS, value)
+        for model in values
+        for z, value in enumerate(values[model])
+    )
+    found = correlations(rows).groupby("model").consistent.max()
+    assert found[["pythia-a", "pythia-b"]].tolist() == pytest.approx([0.8, 0.8]) and pd.isna(found["phi"])
 
 
 @pytest.mark.slow

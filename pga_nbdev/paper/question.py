@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..core.settings import Settings
-from .scale import PROFILES, masked_rows, most_masked
+from .scale import PROFILES, masked_rows, most_masked, suite
 from ..results.theme import BLUE, GREY, INK, ORANGE, new_figure, shade_layers, short_name
 from ..studies.chapter import plot_by_depth
 from ..studies.jobs import Need
@@ -53,10 +53,8 @@ def _diagram(ax: Axes) -> None:
 
 
 def headline(profiles: pd.DataFrame) -> pd.DataFrame:
-    "The rows of Figure 1: the models with a head of their own, if there are any."
-    untied = profiles[profiles.tied == 0]
-    pythia = untied[untied.model.str.contains("pythia")]
-    return next(rows for rows in (pythia, untied, profiles) if len(rows)).drop(columns=["p", "p_adj"])
+    "The rows of Figure 1."
+    return suite(profiles).drop(columns=["p", "p_adj"])
 
 
 def figure1(rows: pd.DataFrame) -> Figure:

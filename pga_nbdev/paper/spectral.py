@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from ..core.settings import Settings
 from ..method.spectral import METRICS, spectral_table
-from .scale import PROFILES, masked_rows, most_masked
+from .scale import PROFILES, masked_rows, most_masked, suite
 from ..results.theme import BLUE, GREY, INK, new_figure, shade_layers, short_name, zero_line
 from ..studies.chapter import per_model
 from ..studies.jobs import Job, Need
@@ -41,14 +41,14 @@ def beside_z(spectral: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
 
 
 def correlations(rows: pd.DataFrame) -> pd.DataFrame:
-    "Spearman's rho of each metric with z across layers. `consistent` is its weakest among the tied, or the untied."
+    "Spearman's rho of each metric with z across layers. `consistent` is its weakest in the `suite`."
     long = rows.melt(list(rows.columns.drop(list(METRICS))), list(METRICS), "metric")
 
     def rho(group: pd.DataFrame) -> dict[str, Any]:
         return {"rho": group.value.corr(group.z, method="spearman")}
 
     table = per_model(long, rho, "stage", "metric")
-    same_sign = table.groupby(["tied", "stage", "metric"]).rho.transform(lambda rho: max(rho.min(), -rho.max(), 0))
+    same_sign = suite(table).groupby(["stage", "metric"]).rho.transform(lambda rho: max(rho.min(), -rho.max(), 0))
     return table.assign(consistent=same_sign)
 
 
