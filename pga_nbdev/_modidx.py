@@ -75,6 +75,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'pga_nbdev.core.options.Options.check_shape': ( 'core/options.html#options.check_shape',
                                                                                         'pga_nbdev/core/options.py'),
                                         'pga_nbdev.core.options.Options.of': ('core/options.html#options.of', 'pga_nbdev/core/options.py'),
+                                        'pga_nbdev.core.options._check_encoding': ( 'core/options.html#_check_encoding',
+                                                                                    'pga_nbdev/core/options.py'),
                                         'pga_nbdev.core.options._parse_layers': ( 'core/options.html#_parse_layers',
                                                                                   'pga_nbdev/core/options.py'),
                                         'pga_nbdev.core.options._parse_position': ( 'core/options.html#_parse_position',

@@ -59,7 +59,8 @@ def test_numbers_names_and_directives():
     for path in NOTEBOOKS:
         number, name = path.stem.split("_", 1)
         directives = {line for cell in code_cells(path) for line in re.findall(r"^\s*#\s*\|.*", cell.source, re.M)}
-        assert directives == {"#| export", f"#| default_exp {path.parent.name}.{name}"}, path
+        public, private = (f"#| default_exp {path.parent.name}.{prefix}{name}" for prefix in ("", "_"))
+        assert directives in ({"#| export", public}, {"#| export", private}), path
         assert int(number[:2]) in LAYOUT[path.parent.name][0] and name not in pga.__all__
 
 

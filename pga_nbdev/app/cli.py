@@ -46,7 +46,7 @@ def _about(
 ) -> None:
     "Subspace PGA: is a language model's geometry organised for prediction?"
 
-# %% ../../nbs/app/90_cli.ipynb #bcb6420d
+# %% ../../nbs/app/90_cli.ipynb #9241f75a
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, **more)
 
@@ -59,6 +59,9 @@ def _shared(
         ),
     ] = "builtin",
     column: Annotated[str | None, _option("Texts", "The column or field that holds the text.", metavar="NAME")] = None,
+    encoding: Annotated[
+        str | None, _option("Texts", "The files' encoding, such as cp1252.", metavar="NAME", show_default="detected")
+    ] = None,
     n: Annotated[int, _option("Texts", "How many contexts.", "-n", "--n")] = 1000,
     min_tokens: Annotated[int, _option("Texts", "Skip shorter texts.")] = 64,
     max_tokens: Annotated[int, _option("Texts", "Cut texts here.")] = 512,
@@ -72,8 +75,12 @@ def _shared(
         str | None, _option("Score", "Such as 0,4-8. Layer 0 is the embedding.", show_default="all")
     ] = None,
     readout: Annotated[str, _option("Score", "raw, centered, folded or embedding.")] = "raw",
-    null: Annotated[str, _option("Score", "uniform or matched.")] = "uniform",
-    bootstrap: Annotated[int, _option("Score", "Resamples of the contexts, for 95% intervals.", metavar="R")] = 0,
+    null: Annotated[
+        str, _option("Score", "uniform (draws), analytic (the same null, by formula) or matched.")
+    ] = "uniform",
+    bootstrap: Annotated[
+        int, _option("Score", "Add 95% intervals, from at most R rescorings. 20 is enough.", metavar="R")
+    ] = 0,
     basis: Annotated[
         Path | None, _option("Score", "Your own subspace, (d, k) or (layers, d, k).", metavar="FILE.npy")
     ] = None,
@@ -128,7 +135,7 @@ def _print(format: _Format, text: str, table: Any, data: Any, notes: list[str]) 
     shown = {"table": text, "csv": csv_text(table).removesuffix("\n"), "json": json.dumps(data, indent=2)}
     print(shown[format], flush=True)
 
-# %% ../../nbs/app/90_cli.ipynb #75be9e6a
+# %% ../../nbs/app/90_cli.ipynb #feff863e
 _MODEL_HELP = "A hub id, with an optional @revision, or a folder."
 
 
@@ -176,7 +183,7 @@ def _compare(
     precision_b: Annotated[str | None, _option("Model", "B's precision, if not the same as A's.")] = None,
     **given: Any,
 ) -> None:
-    "What changed from model A to model B? Intervals take 50 paired resamples, or --bootstrap R."
+    "What changed from model A to model B? Intervals are paired over the contexts."
     found = pga_nbdev.compare(a, b, precision_b=precision_b, **given)
     _print(format, repr(found), found.table, found.to_dict(), found.notes)
     if out:

@@ -14,12 +14,12 @@ from typing import Any, Self
 
 from .errors import PGAError
 
-# %% ../../nbs/core/01_options.ipynb #d15abb68
+# %% ../../nbs/core/01_options.ipynb #e91a8e8d
 MIN_CONTEXTS, MAX_CONTEXTS = 4, 20_000
 MASKED_BELOW = -3.0  # an inner layer with a lower z counts as masked
 CHOICES = {
     "readout": ("raw", "centered", "folded", "embedding"),
-    "null": ("uniform", "matched"),
+    "null": ("uniform", "matched", "analytic"),
     "precision": ("float32", "mixed", "bfloat16"),
 }
 
@@ -41,7 +41,7 @@ def check_count(n: int) -> None:
             f"grow with n²: this would be {n * (n - 1) // 2:,} pairs a layer. Use a sample."
         )
 
-# %% ../../nbs/core/01_options.ipynb #4f043e5f
+# %% ../../nbs/core/01_options.ipynb #b24b32d3
 def _parse_layers(layers: str | int | Iterable[int]) -> tuple[int, ...]:
     if isinstance(layers, str):
         spans = [re.fullmatch(r"\s*(\d{1,4})\s*(?:-\s*(\d{1,4})\s*)?", part) for part in layers.split(",")]
@@ -56,6 +56,13 @@ def _parse_layers(layers: str | int | Iterable[int]) -> tuple[int, ...]:
     return chosen
 
 
+def _check_encoding(name: Any) -> None:
+    try:
+        "a".encode(name)
+    except (LookupError, TypeError, ValueError) as error:
+        raise PGAError(f"encoding must name a text encoding, such as utf-8 or cp1252, not {name!r}.") from error
+
+
 def _parse_position(position: Any) -> str | int:
     if position in ("last", "random"):
         return str(position)
@@ -63,7 +70,7 @@ def _parse_position(position: Any) -> str | int:
         raise PGAError(f"position must be last, random or a token index, not {position!r}.")
     return int(position)
 
-# %% ../../nbs/core/01_options.ipynb #0f16f564
+# %% ../../nbs/core/01_options.ipynb #f094f2a7
 @dataclass(frozen=True)
 class Options:
     "The options of a measurement. Making one checks all that can be checked without the model."
@@ -87,6 +94,7 @@ class Options:
     readout: str = "raw"
     null: str = "uniform"
     bootstrap: int = 0
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         least = {"min_tokens": 1, "max_tokens": 1, "k": 1, "ccr": 0, "n_null": 2, "seed": 0, "bootstrap": 0}
@@ -109,6 +117,8 @@ class Options:
                 raise PGAError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
             raise PGAError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}.")
+        if self.encoding is not None:
+            _check_encoding(self.encoding)
         if self.bootstrap == 1:
             raise PGAError("bootstrap needs at least 2 resamples. Use 0 for none.")
         if isinstance(self.position, int) and not -self.max_tokens <= self.position < self.max_tokens:

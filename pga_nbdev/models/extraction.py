@@ -104,7 +104,7 @@ def _token_budget(adapter: Any) -> int:
         return 1024
     return int(min(32_768, torch.cuda.mem_get_info(adapter.device)[0] // (256 * adapter.head.unembedding.shape[1])))
 
-# %% ../../nbs/models/37_extraction.ipynb #8f9524d5
+# %% ../../nbs/models/37_extraction.ipynb #224d66df
 def contexts_for(subjects: Sequence[Subject], texts: Texts, matching: bool = False) -> list[Contexts]:
     "Contexts for each model from the same texts, under the first one's options. `matching` ones end on the same word."
     options = subjects[0].options
@@ -141,6 +141,7 @@ def extract(
     *,
     tokenizer: Any = None,
     column: str | None = None,
+    encoding: str | None = None,
     n: int | None = None,
     min_tokens: int = 64,
     max_tokens: int = 512,

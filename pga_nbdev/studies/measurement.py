@@ -126,13 +126,14 @@ def measure_all(
     each, settled, basis = prepare_study(subjects, texts, basis, options.get("k"))
     return [score_states(states, settled, basis) for states in each]
 
-# %% ../../nbs/studies/51_measurement.ipynb #77d336c9
+# %% ../../nbs/studies/51_measurement.ipynb #b7c36a84
 def measure(
     model: Any,
     texts: Texts = "builtin",
     *,
     tokenizer: Any = None,
     column: str | None = None,
+    encoding: str | None = None,
     n: int | None = None,
     min_tokens: int = 64,
     max_tokens: int = 512,
