@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Checkpoint']
 
-# %% ../../nbs/models/33_checkpoints.ipynb #8609395e
+# %% ../../nbs/models/33_checkpoints.ipynb #07c33ce6
+import glob
 import hashlib
 import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,9 @@ from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url,
 from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars  # type: ignore[attr-defined]
 
 from ..core.errors import ModelUnavailable, PGAError, first_line
+from ._weights import ADAPTER_FILES, MODEL_FILES, check_layouts, files_behind, is_index
 
-# %% ../../nbs/models/33_checkpoints.ipynb #3e617ce3
+# %% ../../nbs/models/33_checkpoints.ipynb #f0ec2ce5
 _SMALL_FILES = ["*config.json", "*token*", "vocab.*", "merges.txt", "*.model", "*.jinja", "*.index.json"]
 _WEIGHTS = (["model*.safetensors", "adapter_model.safetensors"], ["pytorch_model*.bin", "adapter_model.bin"])
 
@@ -58,13 +60,29 @@ def _file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-# %% ../../nbs/models/33_checkpoints.ipynb #dae93caa
+
+def _combined(hashes: list[str]) -> str:
+    return hashlib.sha256("".join(hashes).encode()).hexdigest()[:32]
+
+# %% ../../nbs/models/33_checkpoints.ipynb #3806ef21
+_UNGUARDED_KEYS = ("quantization_config", "vision_config", "audio_config", "text_config")
+_UNGUARDED_TYPES = ("",)
+
+
+def _was_unguarded(settings: dict[str, Any]) -> bool:
+    rope = json.dumps([settings.get("rope_parameters"), settings.get("rope_scaling")])
+    by_length = any(word in rope for word in ("long_factor", "dynamic"))
+    return by_length or any(map(settings.get, _UNGUARDED_KEYS)) or settings.get("model_type") in _UNGUARDED_TYPES
+
+# %% ../../nbs/models/33_checkpoints.ipynb #81475a31
 class Checkpoint:
     "A model's files: a hub id, with an optional `@revision`, or a folder. A PEFT adapter also has a `base`."
 
     def __init__(self, model: str | os.PathLike[str], revision: str | None = None, trust_remote_code: bool = False):
         self.name, self.revision, self.trust_remote_code = os.path.expanduser(model), revision, trust_remote_code
         self.local = os.path.isdir(self.name)
+        self._above: tuple[Path, ...] = ()  # the folders of the adapters that build on this
+        self._stamped: list[Any] = []  # how the files stood when they were hashed
         if self.local and revision:
             raise PGAError(f"{self.name} is a folder, which has no revisions. Leave the revision out.")
         if not self.local and "@" in self.name:
@@ -99,63 +117,132 @@ class Checkpoint:
     def _settings(self, name: str) -> dict[str, Any]:
         try:
             return dict(json.loads((self.folder / name).read_bytes()))
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, TypeError, RecursionError) as error:
             raise PGAError(f"{self.label} is not a Hugging Face model: it has no readable {name}.") from error
 
     @cached_property
     def base(self) -> "Checkpoint | None":
         "The model that a PEFT adapter adapts."
         if not (self.folder / "adapter_config.json").exists():
+            if not (self.folder / "config.json").exists() and any(self.folder.glob("adapter_model.*")):
+                raise PGAError(f"The adapter {self.label} lacks its adapter_config.json.")
             return None
         adapter = self._settings("adapter_config.json")
-        if not adapter.get("base_model_name_or_path"):
+        name = adapter.get("base_model_name_or_path")
+        if not name or not isinstance(name, str):
             raise PGAError(f"The adapter {self.label} names no base model. Set base_model_name_or_path in its config.")
-        return Checkpoint(adapter["base_model_name_or_path"], adapter.get("revision"), self.trust_remote_code)
+        base = Checkpoint(name, None if os.path.isdir(name) else adapter.get("revision"), self.trust_remote_code)
+        base._above = (*self._above, self.folder.resolve())
+        if base.folder.resolve() in base._above:
+            raise PGAError(f"The adapter {self.label} is its own base. Set base_model_name_or_path in its config.")
+        return base
+
+    def _layouts(self) -> tuple[str, ...]:
+        "The names under which the weights are looked for, in order."
+        if self.base:
+            return ADAPTER_FILES
+        named = self._settings("config.json").get("transformers_weights")
+        return (str(named),) if named else MODEL_FILES
+
+    def _layout(self) -> str | None:
+        return next((name for name in self._layouts() if (self.folder / name).is_file()), None)
 
     def _weights_here(self) -> list[Path]:
-        found = (sorted(file for pattern in patterns for file in self.folder.glob(pattern)) for patterns in _WEIGHTS)
-        return next(filter(None, found), [])
+        "The files that would be loaded, if they are all here."
+        files = files_behind(self.folder, layout) if (layout := self._layout()) else []
+        return files if all(file.is_file() for file in files) else []
 
-    def _has_weights(self) -> bool:
-        here = self._weights_here()
-        shards = re.search(r"-of-(\d+)", here[0].name) if here else None
-        return len(here) >= (int(shards[1]) if shards else 1)
+    def _to_fetch(self) -> Iterator[list[str]]:
+        "The files of each format in turn. Both its single file and its shards count, so that they can be compared."
+        names = self._layouts()
+        for single in (name for name in names if not is_index(name) or len(names) == 1):
+            index = single if is_index(single) else f"{single}.index.json"
+            shards = files_behind(self.folder, index) if (self.folder / index).is_file() else []
+            yield [single, *(file.name for file in shards)]
 
     @property
     def downloaded(self) -> bool:
         "Are all the weights on this machine?"
-        return self._has_weights() and (self.base is None or self.base.downloaded)
+        return bool(self._weights_here()) and (self.base is None or self.base.downloaded)
 
     def download_size(self) -> int | None:
         "The bytes of weights still to fetch, where the hub tells."
-        if self.local or self._has_weights():
+        if self.local or self._weights_here():
             return 0
         try:
-            names = [Path(name) for name in list_repo_files(self.name, revision=self.commit) if "/" not in name]
-            found = ([name for name in names if any(map(name.match, patterns))] for patterns in _WEIGHTS)
-            urls = [hf_hub_url(self.name, str(name), revision=self.commit) for name in next(filter(None, found))]
+            offered = set(list_repo_files(self.name, revision=self.commit))
+            names = next(filter(None, map(offered.intersection, self._to_fetch())))
+            urls = [hf_hub_url(self.name, name, revision=self.commit) for name in names]
             return sum(get_hf_file_metadata(url).size or 0 for url in urls) or None
         except Exception:  # the size is a courtesy, and a real fault shows when the weights are fetched
             return None
 
     @cached_property
     def weights(self) -> list[Path]:
-        "The weight files, downloaded if need be."
-        for patterns in _WEIGHTS:
-            if not self.local and not self._has_weights():
-                self._fetch(patterns, self.commit, quiet=False)
-        if not self._has_weights():
+        "The weight files that are loaded, downloaded if need be."
+        for names in () if self.local else self._to_fetch():
+            if not self._weights_here():
+                self._fetch([glob.escape(name) for name in names], self.commit, quiet=False)
+            elif self._layout() == names[0] and not all((self.folder / name).is_file() for name in names):
+                with suppress(ModelUnavailable):  # another program fetched the single file, and left the shards
+                    self._fetch([glob.escape(name) for name in names], self.commit, quiet=False)
+        if not (files := self._weights_here()):
             kind = PGAError if self.local else ModelUnavailable
-            raise kind(f"{self.label} lacks its weights: no complete model.safetensors or pytorch_model.bin.")
-        return self._weights_here()
+            names = [name for name in self._layouts() if not is_index(name)]
+            raise kind(f"{self.label} lacks its weights: no complete {' or '.join(names)}.")
+        if (layout := self._layout()) in MODEL_FILES:
+            check_layouts(self.folder, layout, self.label)
+        return files
+
+    def _files(self, weights: list[Path]) -> list[Path]:
+        "All that decides the model, if these are its weights."
+        code = sorted(self.folder.glob("*.py")) if self.trust_remote_code else []
+        return [self.folder / ("adapter_config.json" if self.base else "config.json"), *weights, *code]
+
+    def _stamps(self) -> list[Any]:
+        stats = [(file, file.stat()) for file in self._files(self._weights_here())]
+        return [(file, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
+
+    def _hash(self, weights: list[Path]) -> str:
+        try:
+            hashes = [_file_hash(file) for file in self._files(weights)]
+        except OSError as error:
+            raise PGAError(f"Cannot read the files of {self.label}: {first_line(error)}") from error
+        if self.base:
+            return _combined([*hashes, self.base.fingerprint, "guarded"])
+        own_code = len(hashes) > len(weights) + 1
+        return _combined(hashes + ["guarded"] * (own_code or _was_unguarded(self._settings("config.json"))))
 
     @cached_property
     def fingerprint(self) -> str:
         "A hash of the configuration and the weights."
-        settings = self.folder / ("adapter_config.json" if self.base else "config.json")
-        code = sorted(self.folder.glob("*.py")) if self.trust_remote_code else []
-        hashes = [_file_hash(file) for file in (settings, *self.weights, *code)]
-        return hashlib.sha256("".join([*hashes, self.base.fingerprint if self.base else ""]).encode()).hexdigest()[:32]
+        _ = self.weights
+        self._stamped = self._stamps()
+        return self._hash(self._weights_here())
+
+    def _verify(self, since: list[Any] | None = None) -> list[Any]:
+        "Refuse files that are not those of the fingerprint, or were touched `since` an earlier call gave its stamps."
+        fingerprint = self.fingerprint
+        try:
+            stamps = self._stamps()
+            same = stamps == self._stamped or self._hash(self._weights_here()) == fingerprint
+        except (OSError, PGAError):
+            same = False
+        if same:
+            self._stamped = stamps
+            stamps = stamps + (self.base._verify() if self.base else [])
+        if not same or since not in (None, stamps):
+            raise PGAError(
+                f"The files of {self.label} changed while it was being measured. Run again once they are written, "
+                "or measure a copy."
+            )
+        return stamps
+
+    def _earlier_fingerprint(self) -> str | None:
+        "The first release's, where that hashed unloaded files as well as the loaded ones. Its states are right."
+        found = (sorted(file for pattern in patterns for file in self.folder.glob(pattern)) for patterns in _WEIGHTS)
+        hashed: list[Path] = next(filter(None, found), [])
+        return self._hash(hashed) if set(hashed) > set(self.weights) and all(map(Path.is_file, hashed)) else None
 
     @cached_property
     def setup_hash(self) -> str:
@@ -164,7 +251,7 @@ class Checkpoint:
         files = [file for file in files if not any(map(file.match, (*_WEIGHTS[0], *_WEIGHTS[1])))]
         files = [file for file in files if file.stat().st_size < 1e7 or any(map(file.match, _SMALL_FILES))]
         hashes = [file.name + _file_hash(file) for file in files]
-        return hashlib.sha256("".join([*hashes, self.base.setup_hash if self.base else ""]).encode()).hexdigest()[:32]
+        return _combined([*hashes, self.base.setup_hash if self.base else ""])
 
     @cached_property
     def config(self) -> Any:

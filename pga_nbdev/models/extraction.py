@@ -70,7 +70,7 @@ class States:
     def __repr__(self) -> str:
         return f"States({self.subject.label}, hidden {self.hidden.shape}, texts: {self.contexts.source})"
 
-# %% ../../nbs/models/37_extraction.ipynb #bc615e83
+# %% ../../nbs/models/37_extraction.ipynb #1fc34d29
 _CHUNK = 64
 
 
@@ -78,6 +78,7 @@ def _run(subject: Subject, ids: list[list[int]], missing: list[int], loss: bool)
     order = sorted(missing, key=lambda i: -len(ids[i]))
     tokens = sum(len(ids[i]) for i in order)
     with subject.running() as adapter, progress_bar(tokens, f"Running {subject.label}", "token") as bar:
+        adapter._prepare([ids[i] for i in order])
         budget = _token_budget(adapter)
 
         def read(indices: list[int]) -> Iterator[Rows]:
@@ -93,7 +94,28 @@ def _run(subject: Subject, ids: list[list[int]], missing: list[int], loss: bool)
             chunk = order[start : start + _CHUNK]
             similar = groupby(chunk, key=lambda i: int(4 * np.log2(len(ids[i]))))  # within a fifth in length
             parts = [rows for _, indices in similar for rows in read(list(indices))]
+            subject._verify()
             yield chunk, {name: np.concatenate([rows[name] for rows in parts]) for name in parts[0]}
+
+
+def _run_safely(
+    subject: Subject, ids: list[list[int]], missing: list[int], loss: bool
+) -> Iterator[tuple[list[int], Rows]]:
+    "`_run`, going on without our fast products if the states are not finite with them."
+    from pga_nbdev.models._stack import NotFinite
+
+    done: set[int] = set()
+    try:
+        for chunk, rows in _run(subject, ids, missing, loss):
+            done.update(chunk)
+            yield chunk, rows
+        return
+    except NotFinite:
+        if not (subject._adapter and subject._adapter.products):
+            raise
+    subject.fast_products = False
+    subject.unload()
+    yield from _run(subject, ids, [i for i in missing if i not in done], loss)
 
 
 def _token_budget(adapter: Any) -> int:
@@ -104,7 +126,7 @@ def _token_budget(adapter: Any) -> int:
         return 1024
     return int(min(32_768, torch.cuda.mem_get_info(adapter.device)[0] // (256 * adapter.head.unembedding.shape[1])))
 
-# %% ../../nbs/models/37_extraction.ipynb #224d66df
+# %% ../../nbs/models/37_extraction.ipynb #1edb9a0c
 def contexts_for(subjects: Sequence[Subject], texts: Texts, matching: bool = False) -> list[Contexts]:
     "Contexts for each model from the same texts, under the first one's options. `matching` ones end on the same word."
     options = subjects[0].options
@@ -127,11 +149,12 @@ def read_states(subject: Subject, contexts: Contexts, loss: bool = False) -> Sta
     tied, keys = subject.tied, [context_key(ids) for ids in contexts.ids]
     names = ["hidden", "prenorm", "last_token", *(["loss"] if loss else [])]
     shelf = subject.shelf(f"states-{subject.precision}")
-    rows = cached_rows(shelf, keys, lambda missing: _run(subject, contexts.ids, missing, loss), names)
+    rows = cached_rows(shelf, keys, lambda missing: _run_safely(subject, contexts.ids, missing, loss), names)
     if (embeddings := subject.shelf("embedding")) and not tied and not embeddings.held():
         subject.embedding()
     subject.unload()
     hidden = rows["hidden"].swapaxes(0, 1)
+    subject._sizes["num_hidden_layers"] = len(hidden) - 1  # the blocks that ran, whatever the configuration says
     return States(hidden, rows["prenorm"], rows["last_token"], rows.get("loss"), contexts, subject)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['quiet_transformers', 'load_adapter']
 
-# %% ../../nbs/models/35a_loading.ipynb #6f40a5f2
+# %% ../../nbs/models/35a_loading.ipynb #28397ced
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,16 +13,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM
 from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging as hf_logging
 
 from ..core.devices import torch_device
-from ..core.errors import PGAError, first_line, note, require
+from ..core.errors import PGAError, note
+from ._building import build
+from ._guard import agrees
 from .adapter import Adapter, evaluating
 from .checkpoints import Checkpoint
 
-# %% ../../nbs/models/35a_loading.ipynb #d318e48f
+# %% ../../nbs/models/35a_loading.ipynb #da5e1ac0
 def _has_onednn(device: torch.device) -> bool:
     wide = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return device.type == "cpu" and wide and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -54,9 +55,15 @@ def _set_product(layer: Any, dtype: torch.dtype) -> None:
         return nn.functional.linear(x.to(dtype), weight, bias).to(x.dtype)
 
     setattr(layer, "_old_forward" if hasattr(layer, "_old_forward") else "forward", product)  # accelerate wraps it
-    layer.weight.data = layer.weight.new_full((), torch.nan).expand_as(layer.weight)  # frees the original
+    # This frees the original, unless another layer shares it. A model that still reads it gets NaN, which shows.
+    layer.weight = nn.Parameter(layer.weight.new_full((), torch.nan).expand_as(layer.weight), requires_grad=False)
 
-# %% ../../nbs/models/35a_loading.ipynb #b99ca63b
+# %% ../../nbs/models/35a_loading.ipynb #4c813770
+def _base_layer(module: Any) -> Any:
+    "The layer inside an adapter's wrapper."
+    return module.get_base_layer() if hasattr(module, "get_base_layer") else module
+
+
 def _speed_up(adapter: Adapter, mixed: bool) -> None:
     order: list[nn.Module] = []
 
@@ -68,26 +75,24 @@ def _speed_up(adapter: Adapter, mixed: bool) -> None:
             order.append(layer)
 
     hooks = [m.register_forward_hook(watch) for m in adapter.blocks.modules() if isinstance(m, nn.Linear | Conv1D)]
-    adapter.read([[0, 1]])
+    adapter.stack.rows([adapter.stack.probe])
     for hook in hooks:
         hook.remove()
     dtypes: dict[nn.Module, torch.dtype] = {}
     for parent in adapter.blocks.modules():
-        kind, children = type(parent).__name__.lower(), set(parent.children())
+        kind = type(parent).__name__.lower()
+        children = set(map(_base_layer, parent.children()))
         if not ("attention" in kind or "mlp" in kind or parent in adapter.blocks):
             continue
-        called = [module for module in order if module in children]
+        called = list(dict.fromkeys(module for module in order if module in children))
         for module in called:
             exact = not mixed or ("attention" in kind and (module is not called[-1] or len(called) == 1))
             dtypes[module] = torch.float32 if exact else torch.bfloat16
-    if getattr(adapter.config, "slow_but_exact", False):  # Bloom then multiplies by slices of the weights
-        dtypes = {}
-    if mixed and torch.bfloat16 not in dtypes.values():
-        note("This model has no MLP or attention products that `mixed` can round, so it runs in float32.")
     for module, dtype in dtypes.items():
         _set_product(module, dtype)
+    adapter.products = set(dtypes.values())
 
-# %% ../../nbs/models/35a_loading.ipynb #af94955f
+# %% ../../nbs/models/35a_loading.ipynb #2d43f949
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     "Hide the load reports and progress bars of transformers for a while."
@@ -102,57 +107,40 @@ def quiet_transformers() -> Iterator[None]:
             hf_logging.enable_progress_bar()
 
 
-def _placement(checkpoint: Checkpoint, device: str) -> dict[str, Any]:
-    stored = sum(file.stat().st_size for file in checkpoint.weights)
-    # Weights stored in half precision double in float32, and the batches need room too.
-    if device == "cuda" and torch.cuda.device_count() > 1 and 2.5 * stored > torch.cuda.mem_get_info()[0]:
-        require("accelerate", "accelerate")
-        return {"device_map": "balanced"}
-    return {}
-
-
-def _from_files(checkpoint: Checkpoint, dtype: torch.dtype, device: str) -> Any:
-    if checkpoint.base:
-        peft, base = require("peft", "peft"), _from_files(checkpoint.base, dtype, device)
-        adapted = peft.PeftModel.from_pretrained(base, checkpoint.weights[0].parent)
-        if adapted.active_peft_config.is_prompt_learning:
-            raise PGAError(f"{checkpoint.label} learns a prompt, not weights, and cannot be merged into its model.")
-        return adapted.merge_and_unload()
-    options = _placement(checkpoint, device)
-    if getattr(checkpoint.config.get_text_config(), "attn_logit_softcapping", None):
-        options["attn_implementation"] = "eager"  # the fused kernels skip the cap
+def _keeps_states(adapter: Adapter, mixed: bool) -> bool:
+    "Put in the fast products, and say whether the model survived."
+    probe = [adapter.stack.probe]
+    before = adapter.stack.rows(probe)[0]
     try:
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            checkpoint.folder,
-            dtype=dtype,
-            trust_remote_code=checkpoint.trust_remote_code,
-            output_loading_info=True,
-            **options,
-        )
-    except Exception as error:  # safetensors, torch and each model class raise kinds of their own
-        raise PGAError(f"Cannot load {checkpoint.label} as a causal language model: {first_line(error)}") from error
-    model, report = loaded
-    if missing := sorted(report["missing_keys"]):
-        raise PGAError(
-            f"{checkpoint.label} lacks weights that would be filled at random: {', '.join(missing[:4])}. "
-            "If that is the head, save the model from AutoModelForCausalLM, not from AutoModel."
-        )
-    return model if "device_map" in options else model.to(device)
+        _speed_up(adapter, mixed)
+        return agrees(adapter.stack, probe, before, adapter.stack.rows(probe)[0], 0.1 if mixed else 1e-4)
+    except PGAError:
+        return False
+
+
+def _load(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Adapter:
+    "Without `fast`, the model keeps torch's own products, which have gradients, and `mixed` is float32."
+    if (device := torch_device(device)) == "cpu":
+        _limit_onednn_caches()
+    with quiet_transformers():
+        try:
+            model = build(checkpoint, torch.bfloat16 if precision == "bfloat16" else torch.float32, device)
+        except torch.OutOfMemoryError as error:
+            raise PGAError(f"{checkpoint.label} does not fit on the GPU. Try --precision bfloat16.") from error
+        with evaluating(model):
+            adapter = Adapter(model)
+            fast = fast and (precision == "mixed" or (precision == "float32" and device == "cpu"))
+            spoilt = fast and not _keeps_states(adapter, precision == "mixed")
+    if spoilt:
+        del model, adapter
+        return _load(checkpoint, precision, device, fast=False)
+    if precision == "mixed" and torch.bfloat16 not in adapter.products:
+        note("This model has no MLP or attention products that `mixed` can round, so it runs in float32.")
+    elif precision != "float32" and device == "cpu" and not _cpu_has_bfloat16():
+        note(f"This CPU has no bfloat16 instructions, so {precision} is likely to be slower than float32.")
+    return adapter
 
 
 def load_adapter(checkpoint: Checkpoint, precision: str = "float32", device: str = "auto") -> Adapter:
     "The checkpoint, loaded for reading states. It is not fit for training or saving."
-    if (device := torch_device(device)) == "cpu":
-        _limit_onednn_caches()
-    if precision != "float32" and device == "cpu" and not _cpu_has_bfloat16():
-        note(f"This CPU has no bfloat16 instructions, so {precision} is likely to be slower than float32.")
-    with quiet_transformers():
-        try:
-            model = _from_files(checkpoint, torch.bfloat16 if precision == "bfloat16" else torch.float32, device)
-        except torch.OutOfMemoryError as error:
-            raise PGAError(f"{checkpoint.label} does not fit on the GPU. Try --precision bfloat16.") from error
-        with evaluating(model.eval()):
-            adapter = Adapter(model)
-            if precision == "mixed" or (precision == "float32" and device == "cpu"):
-                _speed_up(adapter, mixed=precision == "mixed")
-    return adapter
+    return _load(checkpoint, precision, device, fast=True)

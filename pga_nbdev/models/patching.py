@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['patch_one_by_one', 'patch_together', 'patcher']
 
-# %% ../../nbs/models/38_patching.ipynb #a79bbd74
+# %% ../../nbs/models/38_patching.ipynb #5eca40b5
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -17,44 +16,43 @@ from torch import Tensor
 
 from ..core.arrays import Array
 from ..core.errors import note
-from .adapter import Adapter, on_input
+from ._guard import invocation
+from .adapter import Adapter
 
-# %% ../../nbs/models/38_patching.ipynb #180d6d3b
-def _finish(adapter: Adapter, layers: Array, states: Array, **inputs: Any) -> Array:
-    "Run the body with the i-th of the last len(layers) positions set to states[i] at layers[i]."
+# %% ../../nbs/models/38_patching.ipynb #39e61a83
+def _finish(adapter: Adapter, layers: Array, states: Array, tokens: Tensor, **inputs: Any) -> Array:
+    "Run the model with the i-th of the last len(layers) positions set to states[i] at layers[i]."
 
-    def patch(hidden: Tensor, layer: int) -> Tensor:
+    def patch(layer: int, hidden: Tensor) -> Tensor:
         rows = np.flatnonzero(layers == layer)
         hidden = hidden.clone()
         hidden[0, (rows - len(layers)).tolist()] = torch.as_tensor(states[rows]).to(hidden)
         return hidden
 
-    with ExitStack() as hooks:
-        for layer, block in enumerate(adapter.blocks):
-            if layer in layers:
-                hooks.enter_context(on_input(block, partial(patch, layer=layer)))
-        last = adapter.body(use_cache=False, **inputs)[0]
-    return np.asarray(patch(last, len(adapter.blocks))[0, -len(layers) :].float().cpu().numpy())
+    depth = adapter.stack.depth
+    inner = set(layers.tolist()) - {depth}  # layer L's states have been through the norm, so they are set last
+    last, _ = adapter.stack.run(tokens, lambda at, hidden: patch(at, hidden) if at in inner else None, **inputs)
+    return np.asarray(patch(depth, last)[0, -len(layers) :].float().cpu().numpy())
 
 
 def patch_one_by_one(adapter: Adapter, ids: Sequence[int], layers: Array, states: Array) -> Array:
     "The final, normed state (patches, d) after setting the last position to each of `states` at its layer."
     tokens = torch.tensor([ids], device=adapter.device)
-    return np.concatenate([_finish(adapter, layers[[i]], states[[i]], input_ids=tokens) for i in range(len(layers))])
+    return np.concatenate([_finish(adapter, layers[[i]], states[[i]], tokens) for i in range(len(layers))])
 
-# %% ../../nbs/models/38_patching.ipynb #43c38ab5
+# %% ../../nbs/models/38_patching.ipynb #7a187b09
 def patch_together(adapter: Adapter, ids: Sequence[int], layers: Array, states: Array) -> Array:
     "The same as `patch_one_by_one`, in one pass that shares the prefix's keys and values."
-    prefix, dtype = len(ids) - 1, adapter.model.get_input_embeddings().weight.dtype
+    prefix = len(ids) - 1
+    dtype = adapter.model.dtype
     places = torch.arange(prefix + len(layers), device=adapter.device)
     positions = places.clamp(max=prefix)
     sees = (positions[:, None] > positions) | (places[:, None] == places)
     mask = torch.zeros_like(sees, dtype=dtype).masked_fill(~sees, torch.finfo(dtype).min)
     tokens = torch.tensor(ids, device=adapter.device)[positions]
-    inputs = {"input_ids": tokens[None], "position_ids": positions[None], "attention_mask": mask[None, None]}
-    return _finish(adapter, layers, states, **inputs)
+    return _finish(adapter, layers, states, tokens[None], position_ids=positions[None], attention_mask=mask[None, None])
 
-# %% ../../nbs/models/38_patching.ipynb #6579b25e
+# %% ../../nbs/models/38_patching.ipynb #6f474d4e
 def patcher(
     adapter: Adapter, longest: Sequence[int], tolerance: float = 2e-3
 ) -> Callable[[Sequence[int], Array, Array], Array]:
@@ -65,7 +63,8 @@ def patcher(
         found = patch_together(adapter, longest, layers, states)[-1]
     except (RuntimeError, ValueError, TypeError, IndexError):
         found = np.zeros_like(hidden[-1])
-    if np.linalg.norm(found - hidden[-1]) < tolerance * np.linalg.norm(hidden[-1]):
+    same = np.linalg.norm(found - hidden[-1]) < tolerance * np.linalg.norm(hidden[-1])
+    if same and not invocation(adapter.stack):  # the copies could spell an adapter's invocation
         return partial(patch_together, adapter)
     note("This model cannot share a prefix between patches, so each takes a whole forward pass.")
     return partial(patch_one_by_one, adapter)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Subject']
 
-# %% ../../nbs/models/36b_subject.ipynb #7e5cd464
+# %% ../../nbs/models/36b_subject.ipynb #dd99e012
+import copy
 import hashlib
 import json
 import os
@@ -20,6 +21,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.errors import PGAError, note
 from ..core.options import Options
+from ._weights import Stored, differ, tensors_in, tensors_of
 from .cache import Rows, Shelf, cache_root, cached_once, remember_name
 from .checkpoints import Checkpoint
 from .contexts import Contexts
@@ -30,7 +32,10 @@ from .texts import Texts
 if TYPE_CHECKING:
     from pga_nbdev.models.adapter import Adapter
 
-# %% ../../nbs/models/36b_subject.ipynb #958e5c46
+# %% ../../nbs/models/36b_subject.ipynb #cd1bbd18
+_OTHER_DEPTHS = ("decoder_layers", "num_decoder_layers", "num_layers")
+
+
 def _check_causal(config: Any, label: str) -> None:
     kinds = " ".join(getattr(config, "architectures", None) or [])
     if getattr(config, "is_encoder_decoder", False):
@@ -39,32 +44,48 @@ def _check_causal(config: Any, label: str) -> None:
         raise PGAError(f"{label} is an encoder. Subspace PGA needs a causal language model, such as GPT-2.")
 
 
+def _tokenizer_in(given: Any) -> Any:
+    "The tokenizer itself, or the one inside a multimodal model's processor. None if there is neither."
+    if hasattr(given, "encode") and hasattr(given, "get_vocab"):
+        return given
+    inner = _tokenizer_in(given.tokenizer) if hasattr(given, "tokenizer") else None
+    if inner is not None and getattr(given, "chat_template", None) and not inner.chat_template:
+        inner = copy.copy(inner)
+        inner.chat_template = given.chat_template
+    return inner
+
+
 def _head_arrays(head: Head) -> Rows:
     values = {field.name: getattr(head, field.name) for field in fields(head)}
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     settings = json.dumps({name: value for name, value in values.items() if name not in arrays})
     return arrays | {"settings": np.frombuffer(settings.encode(), np.uint8)}
 
-# %% ../../nbs/models/36b_subject.ipynb #d027715a
+# %% ../../nbs/models/36b_subject.ipynb #6397d53a
 class Subject:
     "A model to measure, with the options under which it runs."
 
     def __init__(self, model: Any, options: Options, tokenizer: Any = None):
-        self.options, self._model, self._tokenizer = options, model, tokenizer
+        self.options = options
+        self.fast_products = True  # without them, a checkpoint runs on torch's own layers, which have gradients
+        self._tokenizer = _tokenizer_in(tokenizer)
         self._adapter: Adapter | None = None
         self.checkpoint: Checkpoint | None = None
-        if tokenizer is not None and not (hasattr(tokenizer, "encode") and hasattr(tokenizer, "get_vocab")):
-            raise PGAError(f"tokenizer must be a loaded Hugging Face tokenizer, not {type(tokenizer).__name__}.")
+        if tokenizer is not None and self._tokenizer is None:
+            raise PGAError(
+                f"tokenizer must be a loaded Hugging Face tokenizer or processor, not {type(tokenizer).__name__}."
+            )
         if isinstance(model, str | os.PathLike):
             self.checkpoint = Checkpoint(model, options.revision, options.trust_remote_code)
             self.label, self.precision = self.checkpoint.label, options.precision
             return
+        from pga_nbdev.models._stack import unwrapped
+
+        self._model = model = unwrapped(model)
         if not hasattr(model, "get_output_embeddings"):
             raise PGAError(f"model must be a hub id, a folder or a Hugging Face model, not {type(model).__name__}.")
         if options.revision:
             raise PGAError("A model passed as an object has no revisions. Leave the revision out.")
-        if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
-            raise PGAError("This adapter learns a prompt, not weights, and the states cannot be read with it.")
         self.label = model.config.name_or_path or type(model).__name__
         self.precision = str(model.dtype).removeprefix("torch.")
         if options.precision not in ("float32", self.precision):
@@ -77,18 +98,33 @@ class Subject:
         _check_causal(config, self.label)
         return config.get_text_config()
 
+    def _stated_sizes(self) -> dict[str, int]:
+        "The sizes in the configuration. A size is 0 where it is not given, or is in doubt."
+        names = ("num_hidden_layers", "hidden_size", "vocab_size", "max_position_embeddings")
+        values = [getattr(self.config, name, 0) for name in names]
+        sizes = {name: value if isinstance(value, int) else 0 for name, value in zip(names, values, strict=True)}
+        if any(getattr(self.config, name, None) not in (None, values[0]) for name in _OTHER_DEPTHS):
+            sizes["num_hidden_layers"] = 0
+        sizes["positions"] = sizes.pop("max_position_embeddings")
+        return sizes
+
+    def _true_sizes(self) -> Rows:
+        with self.running() as adapter:
+            sizes = {"num_hidden_layers": adapter.stack.depth, "hidden_size": adapter.stack.width}
+            sizes["vocab_size"] = adapter.stack.vocab
+        if self.checkpoint:  # other models may be loaded before this one runs
+            self.unload()
+        return {name: np.array(size) for name, size in sizes.items()}
+
     @cached_property
     def _sizes(self) -> dict[str, int]:
-        def read() -> dict[str, int]:
-            try:
-                sizes = {
-                    name: getattr(self.config, name) for name in ("num_hidden_layers", "hidden_size", "vocab_size")
-                }
-            except AttributeError as error:
-                raise PGAError(f"{self.label} is not a language model with one stack of blocks.") from error
-            return sizes | {"positions": getattr(self.config, "max_position_embeddings", None) or 0}
-
-        return recall_sizes(self.checkpoint, self.options, read)
+        checkpoint = self.checkpoint
+        sizes = recall_sizes(checkpoint, self.options, self._stated_sizes)
+        stated = all(size for name, size in sizes.items() if name != "positions")
+        if checkpoint and stated and not checkpoint.base and len(checkpoint._files([])) == 1:  # no code of its own
+            return sizes
+        found = cached_once(self.shelf("sizes"), "sizes", self._true_sizes)
+        return sizes | {name: int(size) for name, size in found.items()}
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -121,12 +157,45 @@ class Subject:
         "A hash of the weights."
         if self.checkpoint:
             return self.checkpoint.fingerprint
-        import torch
-
         digest = hashlib.sha256()
-        for weight in self._model.parameters():
-            digest.update(weight.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        for tensor in self._tensors().values():
+            digest.update(np.ascontiguousarray(tensor.read()).data)
         return digest.hexdigest()[:32]
+
+    def _tensors(self, loaded: bool = False) -> dict[str, Stored]:
+        "The weights under the names in their files, or under those of the `loaded` model."
+        if not self.checkpoint:
+            return tensors_of(self._model.state_dict())
+        if loaded:
+            import torch
+
+            from pga_nbdev.models._building import build
+            from pga_nbdev.models.loading import quiet_transformers
+
+            with quiet_transformers():
+                return tensors_of(build(self.checkpoint, torch.float32, "cpu").state_dict())
+        found: dict[str, Stored] = {}
+        part: Checkpoint | None = self.checkpoint
+        while part:
+            found = {f"base.{name}": tensor for name, tensor in found.items()} if part.base else found
+            found |= tensors_in(part.weights)
+            part = part.base
+        return found
+
+    def same_weights(self, other: "Subject") -> bool:
+        "Do the two hold equal tensors, in whatever files or objects?"
+        if self.checkpoint and other.checkpoint:
+            if self.fingerprint == other.fingerprint:
+                return True
+            if bool(self.checkpoint.base) != bool(other.checkpoint.base):
+                return False
+        ours, theirs = (subject._tensors() for subject in (self, other))
+        if self.shape != other.shape or differ(ours, theirs):
+            return False
+        if ours.keys() != theirs.keys():  # files name their tensors in several ways, and loading undoes that
+            ours, theirs = (subject._tensors(loaded=True) for subject in (self, other))
+            return ours.keys() == theirs.keys() and not differ(ours, theirs)
+        return True
 
     def check(self, contexts: Contexts) -> None:
         "Refuse contexts that the model cannot read."
@@ -142,23 +211,38 @@ class Subject:
                     f"{self.label}. Use the model's own tokenizer."
                 )
 
+    @cached_property
+    def _home(self) -> str:
+        "The name of this model's cache folder."
+        if self.checkpoint and not (cache_root() / self.fingerprint).exists():
+            earlier = self.checkpoint._earlier_fingerprint()
+            if earlier and (cache_root() / earlier).exists():
+                return earlier
+        return self.fingerprint
+
     def shelf(self, name: str) -> Shelf | None:
         "This model's cache folder for one kind of result, or None if it is not cached."
-        return Shelf(cache_root() / self.fingerprint / name) if self.checkpoint and self.options.cache else None
+        return Shelf(cache_root() / self._home / name) if self.checkpoint and self.options.cache else None
+
+    def _verify(self) -> None:
+        "Loaded weights can be a view of their file, so it is checked again before anything is kept."
+        if self.checkpoint:
+            self.checkpoint._verify()
 
     @contextmanager
     def running(self) -> Iterator["Adapter"]:
         "The model, loaded on first use and ready for forward passes."
         from pga_nbdev.models.adapter import Adapter, evaluating
-        from pga_nbdev.models.loading import load_adapter
+        from pga_nbdev.models.loading import _load
 
         if self.checkpoint and self._adapter is None:
             if self.options.cache:
-                remember_name(self.fingerprint, self.label)
-            self._adapter = load_adapter(self.checkpoint, self.precision, self.options.device)
-        with evaluating(self._adapter.model if self.checkpoint and self._adapter else self._model):
+                remember_name(self._home, self.label)
+            self._adapter = _load(self.checkpoint, self.precision, self.options.device, self.fast_products)
+        with evaluating(self._adapter.stack.owner if self._adapter else self._model):
             self._adapter = self._adapter or Adapter(self._model)
             yield self._adapter
+        self._verify()
 
     def unload(self) -> None:
         "Free the blocks."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PGACallback']
 
-# %% ../../nbs/studies/59_callback.ipynb #1d93e37c
+# %% ../../nbs/studies/59_callback.ipynb #4c71e5e9
 import copy
 import inspect
 from collections.abc import Iterator
@@ -17,13 +17,14 @@ from transformers.trainer_callback import CallbackHandler
 
 from ..core.errors import PGAError, note
 from ..core.options import Options, whole_number
+from ..models.subject import _tokenizer_in
 from ..models.texts import Texts
 from .monitoring import monitor, plot_history
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/studies/59_callback.ipynb #7bce983d
+# %% ../../nbs/studies/59_callback.ipynb #12e7ea36
 def _calling_handler() -> Any:
     frame = inspect.currentframe()
     while frame and not isinstance(frame.f_locals.get("self"), CallbackHandler):
@@ -34,7 +35,7 @@ def _calling_handler() -> Any:
 class PGACallback(TrainerCallback):
     """Logs z per layer, the minimum z and the number of masked layers: first, `every` so many steps, and last.
 
-    The other arguments are those of `monitor`. The tokenizer is the Trainer's `processing_class` unless one is given.
+    The other arguments are those of `monitor`. The tokenizer is by default that of the Trainer's `processing_class`.
     """
 
     def __init__(self, texts: Texts = "builtin", *, every: int = 500, tokenizer: Any = None, **options: Any):
@@ -50,7 +51,8 @@ class PGACallback(TrainerCallback):
     def _score(self, args: Any, state: Any, control: Any, model: Any, processing_class: Any = None, **_: Any) -> None:
         if not state.is_world_process_zero or (self.history and self.history[-1]["step"] == state.global_step):
             return
-        texts, tokenizer = self.texts, processing_class if self.tokenizer is None else self.tokenizer
+        texts = self.texts
+        tokenizer = _tokenizer_in(processing_class) if self.tokenizer is None else self.tokenizer
         if isinstance(texts, Iterator):  # so that every scoring reads the same ones
             self.texts, texts = tee(texts)
         try:
