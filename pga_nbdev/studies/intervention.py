@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Interventions', 'intervene']
 
-# %% ../../nbs/studies/53_intervention.ipynb #4fce4e5a
+# %% ../../nbs/studies/53_intervention.ipynb #6b0f485d
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from ..core._versioning import versioned
 from ..core.arrays import Array
 from ..core.errors import PGAError, progress_bar
 from ..core.options import Options
@@ -74,7 +75,7 @@ def _patched_predictions(
             yield missing[start : start + 16], {name: np.stack([row[name] for row in rows]) for name in rows[0]}
     states.subject.unload()
 
-# %% ../../nbs/studies/53_intervention.ipynb #80ff38ec
+# %% ../../nbs/studies/53_intervention.ipynb #9967b9d4
 @dataclass(frozen=True, eq=False)
 class Interventions:
     "Means over contexts, with their standard errors."
@@ -92,7 +93,7 @@ def intervene(states: States, options: Options, layer: int | None = None) -> Int
     if not 0 <= layer < count:
         raise PGAError(f"There is no layer {layer}: the layers are 0 to {count - 1}.")
     basis = readout_spectrum(states.subject, options.readout).top(options.k).astype(np.float32)
-    key = states.key(options.readout, options.k, options.seed, layer)
+    key = versioned(states.key(options.readout, options.k, options.seed, layer))
     found = cached_rows(
         states.subject.shelf("interventions"),
         [f"{key}-{i}" for i in range(n)],

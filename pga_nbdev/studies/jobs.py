@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['source_hash', 'step_of', 'Job', 'Need']
 
-# %% ../../nbs/studies/65_jobs.ipynb #51713d54
+# %% ../../nbs/studies/65_jobs.ipynb #9dc63a41
 import hashlib
 import os
 import re
@@ -14,6 +14,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
+from ..core._versioning import deriving_for
 from ..core.errors import PGAError
 from ..core.options import Options
 from ..core.settings import Settings
@@ -161,7 +162,7 @@ class Job:
         "The states of those contexts."
         return read_states(self.members[member].subject, self.contexts(kind)[member], loss)
 
-# %% ../../nbs/studies/65_jobs.ipynb #e6df7448
+# %% ../../nbs/studies/65_jobs.ipynb #e0178df0
 @dataclass(frozen=True)
 class Need:
     "One piece of model work: `states`, states with their `loss`, or `interventions`."
@@ -170,6 +171,7 @@ class Need:
     kind: str = "texts"
     task: str = "states"
     member: int = 0
+    version: int = 1  # of the analysis that asks
 
     @property
     def owner(self) -> Job:
@@ -209,4 +211,5 @@ class Need:
         "Do the work, into the cache."
         states = self.job.states(self.kind, self.task == "loss", self.member)
         if self.task == "interventions":
-            intervene(states, self.job.options)
+            with deriving_for(self.version):
+                intervene(states, self.job.options)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STAMP', 'FACTS', 'Analysis', 'needs_of']
 
-# %% ../../nbs/studies/66_ledger.ipynb #48b22854
+# %% ../../nbs/studies/66_ledger.ipynb #a3b76a03
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,13 +14,14 @@ from typing import Any
 
 import pandas as pd
 
+from ..core._versioning import deriving_for
 from ..core.errors import ModelUnavailable
 from ..core.files import csv_text, write_files
 from ..core.settings import Settings
 from ..models.cache import Shelf
 from .jobs import Job, Need, source_hash
 
-# %% ../../nbs/studies/66_ledger.ipynb #1d69a9ac
+# %% ../../nbs/studies/66_ledger.ipynb #51204f26
 STAMP = ["n", "max_tokens", "precision", "texts", "text_hash", "options", "version"]
 FACTS = ["width", "last_layer", "tied", "fingerprint"]
 
@@ -62,7 +63,12 @@ class Analysis:
     def needs(self, settings: Settings, folder: Path | None = None) -> list[Need]:
         "The model work of every job, or of those not yet finished in `folder`."
         jobs = self.jobs(settings) if folder is None else self.unfinished(settings, folder)
-        return [Need(job, *work, member) for job in jobs for work in self.work for member in range(len(job.members))]
+        return [
+            Need(job, *work, member, self.version)
+            for job in jobs
+            for work in self.work
+            for member in range(len(job.members))
+        ]
 
     def path(self, folder: Path) -> Path:
         "Where its rows are."
@@ -85,7 +91,8 @@ class Analysis:
         return [job for job in self.jobs(settings) if not finished(job)]
 
     def _rows(self, job: Job) -> pd.DataFrame:
-        rows = self.compute(job)
+        with deriving_for(self.version):
+            rows = self.compute(job)
         if self.work:
             subject = job.members[0].subject
             facts = [subject.shape[1], subject.shape[0] - 1, int(subject.tied), subject.fingerprint[:12]]

@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['readout_spectrum', 'layers_read_by', 'resample_states', 'score_states', 'prepare_study', 'measure_all', 'measure']
 
-# %% ../../nbs/studies/51_measurement.ipynb #73ce2614
+# %% ../../nbs/studies/51_measurement.ipynb #55b7d76d
 import hashlib
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..core._versioning import versioned
 from ..core.arrays import Array
 from ..core.errors import PGAError, progress_bar
 from ..core.options import Options, check_count
@@ -24,7 +26,7 @@ from ..models.texts import Texts, read_texts
 from ..results.profile import Profile
 from .arrays import own_basis, profile_of, resample_layers, with_intervals
 
-# %% ../../nbs/studies/51_measurement.ipynb #0e6a7555
+# %% ../../nbs/studies/51_measurement.ipynb #4d7e8ada
 def readout_spectrum(subject: Subject, readout: str = "raw") -> Spectrum:
     "The singular directions of one of a model's readouts."
 
@@ -34,7 +36,10 @@ def readout_spectrum(subject: Subject, readout: str = "raw") -> Spectrum:
         gram = gram_matrix(matrix, centred=readout in ("centered", "folded"))
         return vars(Spectrum.of(fold_norm(gram, head.gain, head.norm == "layer") if readout == "folded" else gram))
 
-    return Spectrum(**cached_once(subject.shelf(f"spectra-{subject.precision}"), readout, compute))
+    shelf = subject.shelf(f"spectra-{subject.precision}")
+    if shelf and shelf.folder.exists() and not os.access(shelf.folder, os.W_OK):
+        shelf = None  # a read-only cache from another release still serves its states
+    return Spectrum(**cached_once(shelf, versioned(readout), compute))
 
 
 def layers_read_by(states: States, readout: str) -> list[Array]:
@@ -70,7 +75,7 @@ def resample_states(states: States, options: Options, basis: Array | None = None
     "Bootstrap `z` and `gap`, (layers, resamples). Resamples are cached as they finish, so a stopped run goes on."
     layers, subspace = layers_read_by(states, options.readout), _subspace(states, options, basis)
     decisive = [getattr(options, name) for name in ("k", "ccr", "n_null", "seed", "layers", "readout", "null")]
-    key = states.key(*decisive, _hash(basis))
+    key = versioned(states.key(*decisive, _hash(basis)))
 
     def compute(missing: list[int]) -> Iterator[tuple[list[int], Rows]]:
         with progress_bar(len(missing), "Bootstrap", "resample") as bar:

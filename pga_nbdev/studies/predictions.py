@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['final_divergences', 'behaviour_table', 'commitment', 'orthogonal_table', 'shuffled', 'content_difference']
 
-# %% ../../nbs/studies/52_predictions.ipynb #94525b07
+# %% ../../nbs/studies/52_predictions.ipynb #915b0e93
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from ..core._versioning import versioned
 from ..core.arrays import Array
 from ..core.devices import torch_device
 from ..core.errors import PGAError
@@ -29,7 +30,7 @@ from ..models.extraction import States
 from ..models.lens import logit_lens
 from .measurement import readout_spectrum
 
-# %% ../../nbs/studies/52_predictions.ipynb #ea0281fe
+# %% ../../nbs/studies/52_predictions.ipynb #9d2eb3c7
 def _lens_probabilities(states: States, layer: int) -> Array:
     log_probs = states.head.log_probs(states.hidden[layer], normed=layer == len(states.hidden) - 1)
     return np.asarray(np.exp(log_probs, out=log_probs))
@@ -43,7 +44,7 @@ def final_divergences(states: States) -> tuple[Array, Array]:
         jsd = pairwise_jsd(probabilities, torch_device(states.subject.options.device))
         return {"jsd": jsd, "entropy": entropies(probabilities)}
 
-    found = cached_once(states.subject.shelf("jsd"), states.key(), compute)
+    found = cached_once(states.subject.shelf("jsd"), versioned(states.key()), compute)
     return found["jsd"], found["entropy"]
 
 
