@@ -116,7 +116,7 @@ pga.extract({str(folder)!r}, **{options})
 
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
 def test_ctrl_c_exits_cleanly(folder, cache):
-    command = [*PGA, "measure", str(folder), "-k", "6", "--max-tokens", "64", "--bootstrap", "100000"]
+    command = [*PGA, "measure", str(folder), "-k", "6", "--max-tokens", "64", "--n-null", "2000", "--bootstrap", "20"]
     unblock = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  (a background job ignores it)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=unblock) as process:
         while process.poll() is None and not list(cache.glob("v1/*/spectra-float32/*.safetensors")):

@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['TorchGeometry', 'permuted_products', 'mixture_entropies']
 
-# %% ../../nbs/method/15_gpu.ipynb #23578999
+# %% ../../nbs/method/15_gpu.ipynb #ab2e39bd
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.arrays import Array
 from ..core.devices import in_batches
+from ._analytic import Moments, analytic_null
 from .kernel import merge_equal
 
-# %% ../../nbs/method/15_gpu.ipynb #9d2aafa6
+# %% ../../nbs/method/15_gpu.ipynb #4235ae92
 def _batch_size(device: str, bytes_each: int) -> int:
     "How many items fit in half of a GPU's free memory, or in 256 MB on the CPU."
     room = torch.cuda.mem_get_info(device)[0] // 2 if device.startswith("cuda") else 1 << 28
@@ -38,8 +39,12 @@ class TorchGeometry:
         self._device, self._unit = device, torch.as_tensor(unit, device=device)
         self._upper = torch.ones(len(unit), len(unit), dtype=torch.bool, device=device).triu(1)
         weight = torch.as_tensor(weights, device=device)
+        self._merged = (self._unit, weight, same)
         self._weights = torch.cat([torch.outer(weight, weight)[self._upper], weight.new_tensor([same])])
         self._full = next(in_batches(lambda *_: self._scores(self._unit[None])[0], 1, 1))
+
+    def _analytic_null(self, k: int) -> Moments:
+        return next(in_batches(lambda *_: analytic_null(*self._merged, k, torch), 1, 1))
 
     def _scores(self, rows: Tensor) -> Tensor:
         "For rows (batch, n, k): vectors of pair ranks, scaled so that their dot product is rho."

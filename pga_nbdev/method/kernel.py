@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['merge_equal', 'Geometry']
 
-# %% ../../nbs/method/14_kernel.ipynb #33f4bc83
+# %% ../../nbs/method/14_kernel.ipynb #550cc965
 import numba
 import numpy as np
 
 from ..core.arrays import Array, magnitude
+from ._analytic import Moments, analytic_null
 from .ranks import centred_ranks, cosine_strips, distinct_rows, pair_cosines, unit_rows
 
 # %% ../../nbs/method/14_kernel.ipynb #b5b8c414
@@ -76,7 +77,7 @@ def _read_histogram(histogram: Array, same: float, total: float) -> tuple[float,
     error = crowding / total**3 + np.sqrt(crowding) / total**2 if below + same == total else np.inf
     return product + top, spread + top, error
 
-# %% ../../nbs/method/14_kernel.ipynb #5e850e8c
+# %% ../../nbs/method/14_kernel.ipynb #e5ccf9ee
 def merge_equal(states: Array, counts: Array | None = None) -> tuple[Array, Array, float]:
     "Distinct unit rows, their weights, and the number of pairs of different contexts whose states are equal."
     counts = np.ones(len(states)) if counts is None else counts.astype(np.float64)
@@ -112,6 +113,9 @@ class Geometry:
         weight = np.full(len(self._ranks), self._same, np.float32)
         _fill_weights(self._weights, weight)
         return weight
+
+    def _analytic_null(self, k: int) -> Moments:
+        return analytic_null(self._unit32, self._weights.astype(np.float32), self._same, k)
 
     def _rho(self, product: float, spread: float) -> float:
         return product / (spread * self._spread) ** 0.5 if spread * self._spread > 0 else 0.0

@@ -72,27 +72,61 @@ def cosine_distances(states: Array) -> Array:
         return distances
     return np.asarray(squareform(squareform(distances)[np.ix_(group, group)], checks=False))
 
-# %% ../../nbs/method/13_ranks.ipynb #1de7a6af
+# %% ../../nbs/method/13_ranks.ipynb #c80c5ec7
 @numba.njit(cache=True, nogil=True)
-def _fill_ranks(values: Array, order: Array, weights: Array, ranks: Array) -> None:
-    total = 0.0
-    for weight in weights:
-        total += weight
-    below, start = 0.0, 0
+def _pack(values: Array, low: float, scale: float, bits: int) -> Array:
+    keys = np.arange(len(values))
+    for i in range(len(values) if scale else 0):
+        keys[i] += np.int64((values[i] - low) * scale) << bits
+    return keys
+
+
+@numba.njit(cache=True, nogil=True)
+def _rank_exactly(values: Array, order: Array, weights: Array, below: float, total: float, ranks: Array) -> float:
+    "Rank the values at `order`, which have a weight of `below` beneath them. Gives the weight up to their top."
+    order = order[np.argsort(values[order], kind="mergesort")]
+    start = 0
     while start < len(order):
-        stop, tied = start + 1, np.float64(weights[order[start]])
+        stop = start + 1
         while stop < len(order) and values[order[stop]] == values[order[start]]:
-            tied += weights[order[stop]]
             stop += 1
-        for i in range(start, stop):
-            ranks[order[i]] = (below + tied / 2) / total - 0.5
-        below, start = below + tied, stop
+        tied = weights[order[start:stop]].astype(np.float64).sum()
+        ranks[order[start:stop]] = (below + tied / 2) / total - 0.5
+        below += tied
+        start = stop
+    return below
 
 
+@numba.njit(cache=True, nogil=True)
+def _fill_ranks(values: Array, keys: Array, bits: int, weights: Array, total: float, ranks: Array) -> None:
+    mask = (1 << bits) - 1
+    below = 0.0
+    start = 0
+    while start < len(keys):
+        stop = start + 1
+        while stop < len(keys) and keys[stop] >> bits == keys[start] >> bits:
+            stop += 1
+        if stop == start + 1:
+            weight = np.float64(weights[keys[start] & mask])
+            ranks[keys[start] & mask] = (below + weight / 2) / total - 0.5
+            below += weight
+        else:
+            below = _rank_exactly(values, keys[start:stop] & mask, weights, below, total, ranks)
+        start = stop
+
+# %% ../../nbs/method/13_ranks.ipynb #6e297137
 def centred_ranks(values: Array, weights: Array | None = None, out: Array | None = None) -> Array:
     "Average ranks, scaled to run from −½ to ½."
     ranks = np.empty(len(values)) if out is None else out
-    _fill_ranks(values, np.argsort(values), np.ones(len(values), np.float32) if weights is None else weights, ranks)
+    if not len(values):
+        return ranks
+    weights = np.ones(len(values), np.float32) if weights is None else weights
+    bits = len(values).bit_length()
+    low = float(values.min())
+    span = float(values.max()) - low
+    keys = _pack(values, low, 2.0 ** (62 - bits) / span if 1e-280 < span < np.inf else 0.0, bits)
+    keys.sort()
+    _fill_ranks(values, keys, bits, weights, float(weights.sum(dtype=np.float64)), ranks)
     return ranks
 
 

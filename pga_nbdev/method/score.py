@@ -6,24 +6,26 @@
 __all__ = ['layers_at_once', 'prepare_layer', 'draw_blocks', 'shared_null', 'Scores', 'score_layers', 'z_score', 'summarise',
            'readout_rhos']
 
-# %% ../../nbs/method/16_score.ipynb #dffba615
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+# %% ../../nbs/method/16_score.ipynb #2c96c5fe
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 from ..core.arrays import Array
 from ..core.errors import PGAError, progress_bar
 from ..core.options import Options
 from ..core.threads import core_count, in_threads
+from ._analytic import Moments
 from .correction import DegenerateLayer, correct
 from .kernel import Geometry
 from .nulls import matched_bases, null_bases
 
-# %% ../../nbs/method/16_score.ipynb #a444429d
+# %% ../../nbs/method/16_score.ipynb #152e40bb
 _DRAWS_A_TASK = 10
 
 
@@ -62,78 +64,183 @@ def draw_blocks(bases: Array, device: str) -> list[Array]:
 
 def shared_null(width: int, options: Options) -> Array | None:
     "The uniform null's bases. The matched null has its own for each layer."
-    return null_bases(width, options.k, options.n_null, options.seed) if options.null == "uniform" else None
+    return null_bases(width, options.k, options.n_null, options.seed) if options.null != "matched" else None
 
-# %% ../../nbs/method/16_score.ipynb #5cd80d92
+# %% ../../nbs/method/16_score.ipynb #65655e3d
 @dataclass(frozen=True, eq=False)
 class Scores:
     "Correlations for some layers. A layer that cannot be scored holds NaN, and has its reason in `degenerate`."
 
     rho: Array  # (layers,)
-    null: Array  # (layers, draws)
+    null: Array  # (layers, draws), and NaN where the analytic null took their place
     degenerate: dict[int, str]
+    analytic: dict[int, Moments] = field(default_factory=dict)  # for each layer on which it was tried
+
+# %% ../../nbs/method/16_score.ipynb #982db403
+@dataclass(frozen=True, eq=False)
+class _Question:
+    "A readout and a null, put to some of the layers."
+
+    bases: Mapping[int, Array]  # by the place of the layer among the states
+    options: Options
+
+    @property
+    def null_key(self) -> tuple[Any, ...]:
+        "What its null depends on, beside the layer."
+        options = self.options
+        return options.null, options.k, options.n_null, options.seed, id(self) if options.null == "matched" else 0
+
+
+@dataclass(eq=False)
+class _Layer:
+    "One layer's answers: each question's rho, and each null's moments or draws."
+
+    rho: dict[_Question, float] = field(default_factory=dict)
+    moments: dict[Any, Moments] = field(default_factory=dict)
+    draws: dict[Any, list[Array]] = field(default_factory=dict)
+    to_draw: dict[Any, tuple[Any, Array | None]] = field(default_factory=dict)  # a geometry, and bases of its own
+    degenerate: str = ""
+
+# %% ../../nbs/method/16_score.ipynb #50f63516
+def _prepare(states: Array, place: int, questions: Sequence[_Question], device: str) -> _Layer:
+    "All of a layer's work but the draws."
+    try:
+        corrected = correct(states, questions[0].options.ccr)
+    except DegenerateLayer as reason:
+        return _Layer(degenerate=str(reason))
+    layer = _Layer()
+    geometry = _geometry_on(device)(corrected)
+    for question in questions:
+        if (basis := question.bases.get(place)) is None:
+            continue
+        layer.rho[question] = float(geometry.correlations(basis[None])[0])
+        key = question.null_key
+        options = question.options
+        if options.null == "analytic" and key not in layer.moments:
+            layer.moments[key] = geometry._analytic_null(options.k)
+        if options.null == "matched":
+            rotated, matched = matched_bases(corrected, basis, options.n_null, options.seed)
+            layer.to_draw[key] = (_geometry_on(device)(rotated), matched)
+        elif options.null == "uniform" or layer.moments[key].failure:
+            layer.to_draw[key] = (geometry, None)
+    return layer
+
+# %% ../../nbs/method/16_score.ipynb #860d24c8
+def _draw(layers: Sequence[_Layer], uniform: Callable[[Any], Array], device: str) -> None:
+    "Score the draws that `layers` still need, a block to a task, and let go of their geometries."
+    tasks = [
+        (layer, key, geometry, block)
+        for layer in layers
+        for key, (geometry, own) in layer.to_draw.items()
+        for block in draw_blocks(uniform(key) if own is None else own, device)
+    ]
+    found = in_threads(lambda task: task[2].correlations(task[3]), tasks)
+    for (layer, key, _, _), rhos in zip(tasks, found, strict=True):
+        layer.draws.setdefault(key, []).append(rhos)
+        layer.to_draw.clear()
+
+
+def _collect(question: _Question, layers: Mapping[int, _Layer]) -> Scores:
+    count = len(question.bases)
+    key = question.null_key
+    scores = Scores(np.full(count, np.nan), np.full((count, question.options.n_null), np.nan), {})
+    for row, layer in enumerate(layers[place] for place in question.bases):
+        draws = np.concatenate(layer.draws[key]) if key in layer.draws else None
+        if layer.degenerate:
+            scores.degenerate[row] = layer.degenerate
+        elif draws is not None and draws.std() < 1e-9:
+            scores.degenerate[row] = "every random subspace gives the same rho, as its states span too few directions"
+        else:
+            scores.rho[row] = layer.rho[question]
+            scores.null[row] = np.nan if draws is None else draws
+            if key in layer.moments:
+                scores.analytic[row] = layer.moments[key]
+    return scores
+
+# %% ../../nbs/method/16_score.ipynb #56c1a4ef
+def _answer(states: Sequence[Array] | Array, questions: Sequence[_Question], device: str) -> list[Scores]:
+    "The scores of questions that share a CCR order."
+    n, width = states[0].shape
+    places = sorted({place for question in questions for place in question.bases})
+    uniform = cache(lambda key: null_bases(width, *key[1:4]))
+    layers: dict[int, _Layer] = {}
+    with progress_bar(len(places), "Scoring", "layer") as bar:
+        for start in range(0, len(places), size := layers_at_once(n, device)):
+            some = places[start : start + size]
+            prepared = in_threads(lambda place: _prepare(states[place], place, questions, device), some)
+            _draw(prepared, uniform, device)
+            layers.update(zip(some, prepared, strict=True))
+            bar.update(len(some))
+    return [_collect(question, layers) for question in questions]
+
+
+def _check_scored(scores: Scores) -> Scores:
+    if len(scores.degenerate) == len(scores.rho):
+        opening = "No layer can be scored. In the first" if len(scores.rho) > 1 else "Cannot score the layer"
+        raise PGAError(f"{opening}: {scores.degenerate[0]}.")
+    return scores
 
 
 def score_layers(states: Sequence[Array] | Array, bases: Array, options: Options, device: str = "cpu") -> Scores:
     "Score each layer (n, d) of `states` against an orthonormal basis (d, k), or against one each, (layers, d, k)."
-    (n, width), count = states[0].shape, len(states)
-    bases, uniform = np.broadcast_to(bases, (count, width, options.k)), shared_null(width, options)
-    scores = Scores(np.full(count, np.nan), np.full((count, options.n_null), np.nan), {})
+    each = np.broadcast_to(bases, (len(states), states[0].shape[1], options.k))
+    return _check_scored(_answer(states, [_Question(dict(enumerate(each)), options)], device)[0])
 
-    def prepare(layer: int) -> list[tuple[int, Any, Array]]:
-        try:
-            geometry, scores.rho[layer], null = prepare_layer(states[layer], bases[layer], uniform, options, device)
-        except DegenerateLayer as reason:
-            scores.degenerate[layer] = str(reason)
-            return []
-        return [(layer, geometry, block) for block in draw_blocks(null, device)]
-
-    def score(layers: range) -> None:
-        tasks = [task for prepared in in_threads(prepare, layers) for task in prepared]
-        found = in_threads(lambda task: task[1].correlations(task[2]), tasks)
-        if tasks:
-            scores.null[sorted({task[0] for task in tasks})] = np.concatenate(found).reshape(-1, options.n_null)
-
-    with progress_bar(count, "Scoring", "layer") as bar:
-        for start in range(0, count, size := layers_at_once(n, device)):
-            score(layers := range(start, min(start + size, count)))
-            bar.update(len(layers))
-    for layer in np.flatnonzero(scores.null.std(1) < 1e-9).tolist():
-        scores.degenerate[layer] = "every random subspace gives the same rho, as its states span too few directions"
-        scores.rho[layer] = scores.null[layer] = np.nan
-    if len(scores.degenerate) == count:
-        opening = "No layer can be scored. In the first" if count > 1 else "Cannot score the layer"
-        raise PGAError(f"{opening}: {scores.degenerate[0]}.")
-    return scores
-
-# %% ../../nbs/method/16_score.ipynb #c3bee38a
+# %% ../../nbs/method/16_score.ipynb #5605d0cb
 def z_score(rho: Array, null: Array) -> Array:
     "z of `rho` (...) against its draws (..., B)."
     return np.asarray((rho - null.mean(-1)) / null.std(-1, ddof=1))
 
 
+def _distances(values: Array, reference: Array) -> Array:
+    "How far `values` lie from the mean of each row of `reference`, in its standard deviations."
+    return np.asarray(np.abs(values - reference.mean(1, keepdims=True)) / reference.std(1, keepdims=True))
+
+
+def _ranked_p(scores: Scores) -> tuple[Array, Array]:
+    "`p` and `p_adj`, from the readout's place among the draws."
+    together = np.column_stack([scores.rho, scores.null])
+    alone = _distances(together, scores.null)
+    joint = _distances(together, together)
+    p = (alone >= alone[:, :1]).mean(1)
+    p_adj = (np.fmax.reduce(joint, axis=0) >= joint[:, :1]).mean(1)
+    drawn = ~np.isnan(together).any(1)
+    return np.where(drawn, p, np.nan), np.where(drawn, p_adj, np.nan)
+
+# %% ../../nbs/method/16_score.ipynb #63d03db1
+def _holm(p: Array) -> Array:
+    order = np.argsort(p)  # NaN comes last, and stays NaN
+    adjusted = np.empty_like(p)
+    adjusted[order] = np.maximum.accumulate(p[order] * (np.isfinite(p).sum() - np.arange(len(p))))
+    return np.asarray(np.minimum(adjusted, 1))
+
+
+def _null_moments(scores: Scores) -> tuple[Array, Array]:
+    "Each layer's null mean and standard deviation, from the formula where it served and else from the draws."
+    mean = scores.null.mean(1)
+    std = scores.null.std(1, ddof=1)
+    for row, moments in scores.analytic.items():
+        if not moments.failure:
+            mean[row] = moments.mean
+            std[row] = moments.std
+    return mean, std
+
+# %% ../../nbs/method/16_score.ipynb #765837b0
 def summarise(scores: Scores, layers: Sequence[int] | None = None) -> pd.DataFrame:
     "A row per layer: `rho`, `null_mean`, `null_std`, `gap`, `z`, `z_se`, `p` and `p_adj`."
-    rho, null, draws = scores.rho, scores.null, scores.null.shape[1]
-    mean, std, z = null.mean(1), null.std(1, ddof=1), z_score(rho, null)
-    null_z = np.abs(null - mean[:, None]) / std[:, None]
-
-    def p_value(extremes: Array) -> Array:
-        return np.where(np.isnan(z), np.nan, (1 + (extremes >= np.abs(z)[:, None]).sum(1)) / (draws + 1))
-
-    return pd.DataFrame(
-        {
-            "layer": range(len(rho)) if layers is None else layers,
-            "rho": rho,
-            "null_mean": mean,
-            "null_std": std,
-            "gap": rho - mean,
-            "z": z,
-            "z_se": np.sqrt(1 / draws + z**2 / (2 * (draws - 1))),
-            "p": p_value(null_z),
-            "p_adj": p_value(np.nanmax(null_z, axis=0)),
-        }
-    )
+    draws = scores.null.shape[1]
+    mean, std = _null_moments(scores)
+    z = (scores.rho - mean) / std
+    p, p_adj = _ranked_p(scores)
+    table = pd.DataFrame({"layer": range(len(z)) if layers is None else layers, "rho": scores.rho})
+    table = table.assign(null_mean=mean, null_std=std, gap=scores.rho - mean, z=z)
+    table = table.assign(z_se=np.sqrt(1 / draws + z**2 / (2 * (draws - 1))), p=p, p_adj=p_adj)
+    if not scores.analytic:
+        return table
+    by_formula = np.isnan(p) & ~np.isnan(z)
+    p = np.where(by_formula, 2 * ndtr(-np.abs(z)), p)
+    used = np.isfinite(scores.null).sum(1)
+    return table.assign(z_se=table.z_se.mask(by_formula, 0), p=p, p_adj=_holm(p), draws=used)
 
 # %% ../../nbs/method/16_score.ipynb #0ca8aec4
 def readout_rhos(states: Sequence[Array] | Array, bases: Array, ccr: int = 1, device: str = "cpu") -> Array:

@@ -20,7 +20,7 @@ from .profile import FORMAT_VERSION, Profile, describe_run, format_table, record
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/results/45_comparison.ipynb #2d6b94ba
+# %% ../../nbs/results/45_comparison.ipynb #d03d75d6
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
     "Two models on the same contexts."
@@ -41,10 +41,12 @@ class Comparison:
     def summary(self) -> list[str]:
         "Where z changed, and how much of that the null's draws could explain."
         row = self.table.loc[self.table.delta_z.abs().fillna(0).idxmax()]
-        largest = (
-            f"The largest change is {row.delta_z:+.2f}, at A's layer {row.layer_a:.0f}. The null's Monte Carlo error "
-            f"could explain a change of {2 * row.delta_z_se:.2f} there (twice delta_z_se; more draws lessen it)."
-        )
+        largest = f"The largest change is {row.delta_z:+.2f}, at A's layer {row.layer_a:.0f}."
+        if row.delta_z_se > 0:
+            largest += (
+                f" The null's Monte Carlo error could explain a change of {2 * row.delta_z_se:.2f} there "
+                "(twice delta_z_se; the analytic null has none)."
+            )
         where = f"z clearly differs at A's layers {', '.join(map(str, self.changed))}."
         rule = " (Clearly: the interval, widened by twice delta_z_se, leaves out 0.)"
         return [(where if self.changed else "No layer's z clearly differs.") + rule, largest]

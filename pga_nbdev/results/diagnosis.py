@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['AS_MEASURED', 'EMBEDDING_CONTROL', 'verdict', 'z_by_control', 'verdicts', 'Diagnosis']
 
-# %% ../../nbs/results/43_diagnosis.ipynb #d0d1b8be
+# %% ../../nbs/results/43_diagnosis.ipynb #bc92f3fc
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +15,27 @@ import numpy as np
 import pandas as pd
 
 from ..core.files import csv_text, write_files
-from .profile import Profile, describe_run, format_table, records
+from .profile import Profile, _layer_list, describe_run, format_table, records
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/results/43_diagnosis.ipynb #8f061648
+# %% ../../nbs/results/43_diagnosis.ipynb #c52195e3
 AS_MEASURED, EMBEDDING_CONTROL = "as measured", "input embedding"
 _SIGNS = {1: "above chance", 0: "near chance", -1: "below chance"}
+
+
+_SAME, _CAUSE = "the same, another way", "which components decide the sign?"
+_APART = {
+    "matched null": "is there alignment beyond the covariance?",
+    "uniform null": "is there alignment at all?",
+    EMBEDDING_CONTROL: "would another matrix do as well?",
+}
+
+
+def _asks(control: str) -> str:
+    "The question that a control puts."
+    return _APART.get(control, _CAUSE if control.startswith("CCR-") else _SAME)
 
 
 def _sign(z: pd.Series) -> pd.Series:
@@ -34,7 +47,7 @@ def verdict(z: pd.Series) -> dict[str, Any]:
     if np.isnan(z[AS_MEASURED]):
         return {"z": np.nan, "sign": "degenerate", "holds": False, "overturned_by": "", "verdict": "Not scored."}
     signs = _sign(z.dropna())
-    own, others = signs[AS_MEASURED], signs.drop([AS_MEASURED, EMBEDDING_CONTROL], errors="ignore")
+    own, others = signs[AS_MEASURED], signs[signs.index.map(_asks) == _SAME].drop(AS_MEASURED)
     changes = {"Reversed by": others == -own, "Erased by": others == 0}
     changes = changes if own else {"Above chance with": others > 0, "Below chance with": others < 0}
     said = [
@@ -43,8 +56,6 @@ def verdict(z: pd.Series) -> dict[str, Any]:
         if which.any()
     ]
     words = f"{_SIGNS[own].capitalize()}" + (". " + " ".join(said) if said else ", and that holds under every control.")
-    if own and signs.get(EMBEDDING_CONTROL) == own:
-        words += f" The input embedding has the same sign ({z[EMBEDDING_CONTROL]:+.1f})."
     overturned = "; ".join(others.index[others != own])
     return {"z": z[AS_MEASURED], "sign": _SIGNS[own], "holds": not said, "overturned_by": overturned, "verdict": words}
 
@@ -54,17 +65,51 @@ def z_by_control(robustness: pd.DataFrame) -> pd.DataFrame:
     return robustness.pivot(index="control", columns="layer", values="z").reindex(robustness.control.unique())
 
 
+def _by_question(robustness: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    "`z_by_control` in three parts, under their headings. The controls that stand apart name their questions."
+    grid = z_by_control(robustness).rename_axis(None)
+    asks = grid.index.map(_asks)
+    parts = {
+        "The same question, asked another way. These decide the verdicts.": grid[asks == _SAME],
+        "The cause: z with fewer or more components removed. These explain, and overturn nothing.": grid[
+            asks == _CAUSE
+        ],
+        "Other questions, which enter no verdict.": grid[~asks.isin([_SAME, _CAUSE])].rename(
+            lambda name: f"{name}: {_asks(name)}"
+        ),
+    }
+    return {heading: part for heading, part in parts.items() if len(part)}
+
+
+def _short_label(control: str) -> str:
+    short = {"matched null": "matched: beyond the covariance?", EMBEDDING_CONTROL: "another matrix: input embedding"}
+    return short.get(control, f"cause: {control}" if _asks(control) == _CAUSE else control)
+
+
+def _draw_controls(robustness: pd.DataFrame, ax: "Axes", colour_bar: bool = True) -> Any:
+    "A heat map of z, with a gap between the kinds of control. Gives the image."
+    from pga_nbdev.results.plots import draw_heat_map
+
+    parts = list(_by_question(robustness).values())
+    grid = pd.concat(parts)
+    image = draw_heat_map(grid, ax, grid.shape[1] < 40, colour_bar)
+    ax.set_yticks(range(len(grid)), [_short_label(name.split(":")[0]) for name in grid.index])
+    for rows in np.cumsum([len(part) for part in parts[:-1]]):
+        ax.axhline(rows - 0.5, color="white", linewidth=4)
+    return image
+
+
 def verdicts(robustness: pd.DataFrame) -> pd.DataFrame:
     "A verdict per layer, from rows of `control`, `layer` and `z`."
     return pd.DataFrame([{"layer": layer, **verdict(z)} for layer, z in z_by_control(robustness).items()])
 
-# %% ../../nbs/results/43_diagnosis.ipynb #b03ebbf2
+# %% ../../nbs/results/43_diagnosis.ipynb #340d5ce9
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
     "How far a profile can be trusted, and what masks its masked layers."
 
     profile: Profile
-    robustness: pd.DataFrame  # control, layer, n, rho, null_mean, gap, z
+    robustness: pd.DataFrame  # control, layer, n, rho, null_mean, gap, z, and what the control `asks`
     causes: pd.DataFrame  # per masked layer: reference, rho_fall, null_rise, restoring_ccr, restored_z
     components: pd.DataFrame  # per masked layer and responsible component: variance, overlap, chance
     loadings: pd.DataFrame  # the last tokens and the contexts that load most on each of those
@@ -109,6 +154,11 @@ class Diagnosis:
         if counts := signed[signed != ""].str.split("; ").explode().value_counts().head(3).to_dict():
             listed = ", ".join(f"{name} ({count})" for name, count in counts.items())
             lines.append(f"The controls that overturn the most layers: {listed}.")
+        grid = z_by_control(self.robustness)
+        if EMBEDDING_CONTROL in grid.index:
+            own = _sign(grid.loc[AS_MEASURED])
+            if alike := grid.columns[(own != 0) & (own == _sign(grid.loc[EMBEDDING_CONTROL]))].tolist():
+                lines.append(f"The input embedding gives the same sign at {_layer_list(alike)}.")
         masked = ", ".join(map(str, self.profile.masked))
         lines = lines or ["Every layer is near chance."]
         return [*lines, f"Masked layers (z < −3): {masked}." if masked else "No layer is masked."]
@@ -122,7 +172,10 @@ class Diagnosis:
         parts = [
             f"{self.profile.name}\n{describe_run(self.profile.run)}",
             "\n".join(self.summary()),
-            z_by_control(self.robustness).rename_axis(None).to_string(float_format="{:+.1f}".format, na_rep="-"),
+            *(
+                f"{heading}\n" + part.to_string(float_format="{:+z.1f}".format, na_rep="-")
+                for heading, part in _by_question(self.robustness).items()
+            ),
             "\n".join(f"Layer {row.layer}: {row.verdict}" for row in self.verdicts.itertuples()),
             "\n".join(f"Why layer {layer} is masked: {self.cause(layer)}" for layer in self.causes.layer),
             "Behaviour: the logit lens against the final prediction, and JSD-PGA\n"
@@ -138,12 +191,12 @@ class Diagnosis:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "Draw z under every control as a heat map."
-        from pga_nbdev.results.plots import axes_or_new, draw_heat_map
+        from pga_nbdev.results.plots import axes_or_new
         from pga_nbdev.results.theme import short_name, theme
 
         with theme():
             ax = axes_or_new(ax, describe_run(self.profile.run), (8, 4.4))
-            draw_heat_map(z_by_control(self.robustness).rename_axis(None), ax, numbers=len(self.profile.table) < 40)
+            _draw_controls(self.robustness, ax)
             ax.set_title(f"z of {short_name(self.profile.name)} under each control")
         return ax
 

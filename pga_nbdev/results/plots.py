@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['axes_or_new', 'png_of', 'draw_profile', 'distinct_names', 'draw_overlay', 'draw_heat_map', 'z_colour_bar']
 
-# %% ../../nbs/results/42_plots.ipynb #da3f1126
+# %% ../../nbs/results/42_plots.ipynb #815fede2
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 from matplotlib.ticker import MaxNLocator
 
-from .profile import Profile, describe_run
+from ..core.errors import note
+from .profile import Profile, _unequal_n, describe_run
 from pga_nbdev.results.theme import (
     figure_bytes,
     footer,
@@ -27,7 +28,7 @@ from pga_nbdev.results.theme import (
     zero_line,
 )
 
-# %% ../../nbs/results/42_plots.ipynb #fd1e209a
+# %% ../../nbs/results/42_plots.ipynb #d980ae15
 def axes_or_new(ax: Axes | None, caption: str = "", size: tuple[float, float] = (6.4, 3.6)) -> Axes:
     "The caller's axes, or those of a new pyplot figure with a footer."
     if ax is None:
@@ -47,6 +48,18 @@ def png_of(draw: Callable[[Axes], Any], caption: str, size: tuple[float, float] 
         return figure_bytes(figure)
 
 
+def _plot_z(ax: Axes, x: Any, profile: Profile, **style: Any) -> None:
+    "Draw a profile's line, and warn if the axes already hold one of another n."
+    (line,) = ax.plot(x, profile.table.z, **style)
+    if "n" not in profile.run:
+        return
+    earlier = [other._pga_n for other in ax.lines if hasattr(other, "_pga_n")]
+    vars(line)["_pga_n"] = profile.run["n"]
+    if earlier and profile.run["n"] not in earlier:
+        note(_unequal_n([*earlier, profile.run["n"]]))
+        ax.set_title("n differs, and z grows with n", loc="right", fontsize=7)
+
+
 def draw_profile(profile: Profile, ax: Axes | None = None) -> Axes:
     "z against the layer."
     table, style = profile.table, model_style(profile.name, profile.run.get("width", 0))
@@ -54,9 +67,11 @@ def draw_profile(profile: Profile, ax: Axes | None = None) -> Axes:
         ax = axes_or_new(ax, describe_run(profile.run))
         resampled = "z_low" in table
         band = (table.z_low, table.z_high) if resampled else (table.z - 2 * table.z_se, table.z + 2 * table.z_se)
-        ax.plot(table.layer, table.z, **style)
-        label = "95% bootstrap interval" if resampled else "± 2 Monte Carlo errors"
-        ax.fill_between(table.layer, *band, color=style["color"], alpha=0.2, linewidth=0, label=label)
+        _plot_z(ax, table.layer, profile, **style)
+        interval = "95% interval" if "intervals" in profile.run else "bootstrap percentiles"
+        if resampled or (table.z_se > 0).any():
+            label = interval if resampled else "± 2 Monte Carlo errors"
+            ax.fill_between(table.layer, *band, color=style["color"], alpha=0.2, linewidth=0, label=label)
         zero_line(ax)
         shade_layers(ax, profile.masked)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -64,7 +79,7 @@ def draw_profile(profile: Profile, ax: Axes | None = None) -> Axes:
         ax.legend()
     return ax
 
-# %% ../../nbs/results/42_plots.ipynb #4ac9cd87
+# %% ../../nbs/results/42_plots.ipynb #1609f3e3
 def distinct_names(profiles: Sequence[Profile]) -> list[str]:
     "Short names, numbered where two are the same."
     names = [short_name(profile.name) for profile in profiles]
@@ -81,7 +96,7 @@ def draw_overlay(profiles: Sequence[Profile], ax: Axes | None = None) -> Axes:
             style = model_style(name, profile.run.get("width", 0))
             dashes = ["-", "--", ":", "-."][colours.count(style["color"]) % 4]
             colours.append(style["color"])
-            ax.plot(profile.table.layer / max(profile.depth, 1), profile.table.z, linestyle=dashes, **style)
+            _plot_z(ax, profile.table.layer / max(profile.depth, 1), profile, linestyle=dashes, **style)
         zero_line(ax)
         ax.set(xlabel="relative depth", ylabel="Subspace PGA z")
         ax.legend()

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['FORMAT_VERSION', 'library_versions', 'describe_run', 'format_table', 'records', 'Profile', 'load', 'save_profiles']
 
-# %% ../../nbs/results/41_profile.ipynb #5146f407
+# %% ../../nbs/results/41_profile.ipynb #4537805a
 import html
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,8 +28,9 @@ from ..core.options import MASKED_BELOW
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/results/41_profile.ipynb #2eb975ca
+# %% ../../nbs/results/41_profile.ipynb #21dc4521
 FORMAT_VERSION = 1
+_STATISTICS = 2  # raised when a column of a saved run is corrected
 
 
 def library_versions() -> dict[str, str]:
@@ -37,14 +39,32 @@ def library_versions() -> dict[str, str]:
     return {"pga_nbdev": pga_nbdev.__version__} | {name: version(name) for name in others}
 
 
+def _layer_list(layers: Sequence[int]) -> str:
+    "As in: layer 3, or layers 0, 4-8."
+    runs = [[layer for _, layer in run] for _, run in groupby(enumerate(layers), lambda pair: pair[1] - pair[0])]
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
+    return f"layer{'s' * (len(layers) > 1)} {listed}"
+
+
+def _unequal_n(counts: Iterable[int]) -> str:
+    "A warning for scores that stand side by side, if their numbers of contexts differ."
+    if len(different := sorted(set(counts))) < 2:
+        return ""
+    listed = ", ".join(f"{count:,}" for count in different)
+    return f"n differs ({listed}). z grows with n while the gap hardly moves, so compare gaps and signs, not z."
+
+
 def describe_run(run: dict[str, Any]) -> str:
     "One line on the texts, sample and settings of a run."
     settings = run.get("settings", {})
     parts = [f"texts: {run['texts']}"] if "texts" in run else []
     parts += [f"n = {run['n']:,}"] if "n" in run else []
     parts += [f"up to {settings['max_tokens']} tokens", run["precision"]] if "precision" in run else []
-    parts += [f"k = {settings['k']}", f"CCR-{settings['ccr']}", f"{settings['n_null']} draws"] if settings else []
-    usual = {"readout": "raw", "null": "uniform", "position": "last", "seed": 0}
+    if settings:
+        nulls = {"analytic": "analytic null", "matched": f"{settings['n_null']} matched draws"}
+        null = nulls.get(settings.get("null"), f"{settings['n_null']} draws")
+        parts += [f"k = {settings['k']}", f"CCR-{settings['ccr']}", null]
+    usual = {"readout": "raw", "position": "last", "seed": 0}
     parts += [f"{name}: {settings[name]}" for name, value in usual.items() if settings.get(name, value) != value]
     return ", ".join(parts + ["distinct last tokens"] * settings.get("distinct", False))
 
@@ -57,6 +77,8 @@ def format_table(table: pd.DataFrame) -> pd.DataFrame:
             return str(value)
         is_z = "z" in name.split("_")
         signed = "+" if (is_z or "gap" in name) and not name.endswith("_se") else ""
+        if name in ("p", "p_adj") and value < 0.0005:
+            return "<0.001"
         return "-" if np.isnan(value) else f"{value:{signed}.{1 if is_z else 4 if name == 'null_std' else 3}f}"
 
     return pd.DataFrame({name: [cell(str(name), value) for value in column] for name, column in table.items()})
@@ -66,13 +88,13 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     "A table's rows for JSON, which has null but no NaN."
     return list(table.astype(object).where(table.notna(), None).to_dict("records"))
 
-# %% ../../nbs/results/41_profile.ipynb #47423ac4
+# %% ../../nbs/results/41_profile.ipynb #3aaeab22
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile:
     "Subspace PGA of each layer."
 
     table: pd.DataFrame  # layer, rho, null_mean, null_std, gap, z, z_se, p, p_adj
-    null: Array  # the draws, (layers, n_null)
+    null: Array  # the draws, (layers, n_null), and NaN where the analytic null took their place
     run: dict[str, Any] = field(default_factory=dict)  # what run.json holds: settings, model, texts, notes
 
     @property
@@ -112,7 +134,7 @@ class Profile:
         return heading + str(self._shown().to_html(index=False, border=0)) + notes
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        "Draw z against the layer, with masked layers shaded. The band is the bootstrap's interval, or ± 2 z_se."
+        "Draw z against the layer, with masked layers shaded. The band is the 95% interval, or ± 2 z_se."
         from pga_nbdev.results.plots import draw_profile
 
         return draw_profile(self, ax)
@@ -125,13 +147,14 @@ class Profile:
         "The files of a saved run, by name."
         from pga_nbdev.results.plots import png_of
 
+        versions = {"format_version": FORMAT_VERSION, "statistics": _STATISTICS}
         null = pd.DataFrame(self.null).add_prefix("draw_")
         null.insert(0, "layer", self.table.layer.to_numpy())
         return {
             "layers.csv": csv_text(self.table),
             "null.csv": csv_text(null),
             "profile.png": png_of(self.plot, describe_run(self.run)),
-            "run.json": json.dumps({"format_version": FORMAT_VERSION} | self.run, indent=2) + "\n",
+            "run.json": json.dumps(versions | self.run, indent=2) + "\n",
         }
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
@@ -141,7 +164,17 @@ class Profile:
             note(f"{path} also holds an earlier diagnosis. Its report and tables do not describe this run.")
         return path
 
-# %% ../../nbs/results/41_profile.ipynb #01d1fc94
+# %% ../../nbs/results/41_profile.ipynb #f2417bed
+def _corrected_since(table: pd.DataFrame, path: Path) -> str:
+    "What a run of the first release holds that we now compute otherwise."
+    faults = ["p_adj was too small"]
+    if "z_low" in table:
+        faults.append("z_low, z_high, gap_low and gap_high were bootstrap percentiles, which cover far less than 95%")
+    if (path / "verdicts.csv").exists():
+        faults.append("its verdicts counted the matched null and the CCR orders, which ask other questions")
+    return f"This run is shown as it was stored, and some of it has since been corrected: {'; '.join(faults)}."
+
+
 def load(folder: str | os.PathLike[str]) -> Profile:
     "Open a run that `Profile.save` or `--out` wrote."
     path = Path(folder).expanduser()
@@ -159,12 +192,17 @@ def load(folder: str | os.PathLike[str]) -> Profile:
         tables = (pd.read_csv(path / name, dtype=object).astype(float) for name in ("layers.csv", "null.csv"))
         table, null = (numbers.astype({"layer": "int64"}) for numbers in tables)
         draws = null.drop(columns="layer").to_numpy(float)
-        if not table.layer.equals(null.layer) or not np.allclose(draws.mean(1), table.null_mean, equal_nan=True):
+        table = table.astype({"draws": "int64"} if "draws" in table else {})
+        drawn_mean = table.null_mean.where(table.draws > 0) if "draws" in table else table.null_mean
+        if not table.layer.equals(null.layer) or not np.allclose(draws.mean(1), drawn_mean, equal_nan=True):
             raise ValueError("layers.csv and null.csv do not belong together")
     except PGAError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise PGAError(f"The saved run in {path} is damaged: {first_line(error)}.") from error
+    if run.pop("statistics", 1) < _STATISTICS:
+        note(corrections := _corrected_since(table, path))
+        run |= {"statistics": 1, "notes": list(dict.fromkeys([*run.get("notes", []), corrections]))}
     return Profile(table, draws, run)
 
 

@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['render_report']
 
-# %% ../../nbs/results/44_report.ipynb #ed0f955b
+# %% ../../nbs/results/44_report.ipynb #5f988958
 import base64
 from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 
-from .diagnosis import Diagnosis, z_by_control
+from .diagnosis import Diagnosis, _by_question
 from .profile import describe_run, format_table
 
-# %% ../../nbs/results/44_report.ipynb #29510eeb
+# %% ../../nbs/results/44_report.ipynb #35458fd2
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -46,9 +46,12 @@ Beyond +2 is above chance, and beyond −2 is below.</p>
 <img alt="z by layer" width="680" src="{{ pictures['profile.png'] }}">
 <details><summary>The numbers</summary>{{ table(d.profile.table) }}</details>
 <h2>Does the sign hold?</h2>
-<p>Each row changes one choice. The input embedding is the exception: it should not show the readout's effect.</p>
+<p>Each row changes one choice. The top rows ask the same question another way, and they alone decide the verdicts.
+The CCR rows remove fewer or more components, which shows the cause of a sign. The matched null asks whether there is
+alignment beyond the covariance, and the input embedding whether another matrix would do as well.</p>
 <img alt="z by control and layer" src="{{ pictures['robustness.png'] }}">
-<details><summary>The numbers</summary>{{ table(grid) }}</details>
+<details><summary>The numbers</summary>
+{% for heading, grid in grids.items() %}<p>{{ heading }}</p>{{ table(grid) }}{% endfor %}</details>
 {{ table(d.verdicts[["layer", "z", "verdict"]]) }}
 {% if d.causes | length %}<h2>Why are layers masked?</h2>{% endif %}
 {% for layer in d.causes.layer %}<h3>Layer {{ layer }}</h3><p>{{ d.cause(layer) }}</p>
@@ -78,7 +81,10 @@ def render_report(diagnosis: Diagnosis, files: Mapping[str, Any]) -> str:
     return template.render(
         d=diagnosis,
         run=describe_run(diagnosis.profile.run),
-        grid=z_by_control(diagnosis.robustness).map("{:+.1f}".format).reset_index(),
+        grids={
+            heading: part.map("{:+z.1f}".format, na_action="ignore").reset_index(names="control")
+            for heading, part in _by_question(diagnosis.robustness).items()
+        },
         pictures=pictures,
         shown=format_table,
         of=lambda table, layer: table[table.layer == layer].drop(columns="layer"),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['own_basis', 'profile_of', 'resample_layers', 'with_intervals', 'subspace_pga']
 
-# %% ../../nbs/studies/50_arrays.ipynb #1faf1a13
+# %% ../../nbs/studies/50_arrays.ipynb #d4bf700d
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -16,13 +16,15 @@ from ..core.arrays import Array, as_array
 from ..core.devices import torch_device
 from ..core.errors import PGAError
 from ..core.options import Options
+from ..core.threads import in_threads
+from ..method._determinacy import is_doubtful
+from ..method._intervals import group_count, jackknife, with_jackknife, with_margins
 from ..method.bootstrap import bootstrap as resample_scores
-from ..method.bootstrap import percentile_intervals
 from ..method.readout import orthonormal, readout_basis
-from ..method.score import score_layers, summarise
-from ..results.profile import Profile, library_versions
+from ..method.score import Scores, score_layers, summarise
+from ..results.profile import Profile, _layer_list, library_versions
 
-# %% ../../nbs/studies/50_arrays.ipynb #d31bfbaf
+# %% ../../nbs/studies/50_arrays.ipynb #b529de0e
 def own_basis(basis: Any, k: int | None, n_states: int, width: int) -> Array:
     "A caller's basis (d, k), or one per layer (layers, d, k), checked and made orthonormal."
     basis = as_array(basis, "basis", {2: "(d, k)", 3: "(layers, d, k)"})
@@ -36,34 +38,73 @@ def own_basis(basis: Any, k: int | None, n_states: int, width: int) -> Array:
     return orthonormal(basis) if basis.ndim == 2 else np.stack([orthonormal(layer) for layer in basis])
 
 
+def _fallback_notes(scores: Scores, layers: Sequence[int]) -> list[str]:
+    by_reason: dict[str, list[int]] = {}
+    for row, moments in scores.analytic.items():
+        if moments.failure:
+            by_reason.setdefault(moments.failure, []).append(layers[row])
+    return [
+        f"The analytic null falls back to {scores.null.shape[1]} draws at {_layer_list(some)}: {reason}."
+        for reason, some in by_reason.items()
+    ]
+
+
+def _layer_notes(scores: Scores, states: Sequence[Array], layers: Sequence[int], ccr: int) -> list[str]:
+    notes = [f"Layer {layers[i]} was not scored: {why}." for i, why in sorted(scores.degenerate.items())]
+    doubts = in_threads(lambda i: i not in scores.degenerate and is_doubtful(states[i], ccr), range(len(layers)))
+    if doubtful := [layer for layer, doubt in zip(layers, doubts, strict=True) if doubt]:
+        notes.append(
+            f"What CCR-{ccr} removes is not well determined at {_layer_list(doubtful)}: the next eigenvalue is close, "
+            "or two halves of the contexts disagree on the component. Another sample may move z there."
+        )
+    return notes + _fallback_notes(scores, layers)
+
+# %% ../../nbs/studies/50_arrays.ipynb #b6bf24d0
 def profile_of(states: Sequence[Array] | Array, basis: Array, options: Options, run: dict[str, Any]) -> Profile:
-    "Score checked states against an orthonormal basis, with no bootstrap. `run` says where they came from."
+    "Score checked states against an orthonormal basis, with no intervals. `run` says where they came from."
     n, width = states[0].shape
     layers = options.check_shape(len(states), n, width)
     chosen, basis = [states[layer] for layer in layers], basis[layers] if basis.ndim == 3 else basis
     scores = score_layers(chosen, basis, options, torch_device(options.device))
     table = summarise(scores, layers)
-    notes = [f"Layer {layers[i]} was not scored: {why}." for i, why in sorted(scores.degenerate.items())]
+    notes = _layer_notes(scores, chosen, layers, options.ccr)
     settings = asdict(options) | {"n": n, "layers": None if options.layers is None else layers}
     facts = {"n": n, "width": width, "last_layer": len(states) - 1, "versions": library_versions()}
     record = {"settings": settings | run.get("settings", {}), "notes": [*run.get("notes", []), *notes]}
     return Profile(table, scores.null, run | facts | record)
+
+# %% ../../nbs/studies/50_arrays.ipynb #f1d47140
+def _chosen(states: Sequence[Array] | Array, basis: Array, options: Options) -> tuple[list[Array], Array]:
+    "The states and bases of the layers that `options` names."
+    layers = options.check_shape(len(states), *states[0].shape)
+    return [states[layer] for layer in layers], basis[layers] if basis.ndim == 3 else basis
+
+
+def _took_draws(profile: Profile) -> list[bool]:
+    return list(np.isfinite(profile.null[:, 0]).tolist())
+
+
+def _with_jackknife(profile: Profile, left_out: dict[str, Array]) -> Profile:
+    table = with_jackknife(profile.table, left_out)
+    run = profile.run | {"intervals": f"jackknife over {left_out['z'].shape[1]} groups"}
+    if lacking := table.layer[table.z.notna() & table.z_low.isna()].tolist():
+        run["notes"] = [*profile.notes, f"No interval at {_layer_list(lacking)}: the score rests on too few contexts."]
+    return replace(profile, table=table, run=run)
 
 
 def resample_layers(
     states: Sequence[Array] | Array, basis: Array, options: Options, resamples: Sequence[int]
 ) -> dict[str, Array]:
     "Bootstrap `z` and `gap`, (layers, resamples), of the layers that `options` names."
-    layers = options.check_shape(len(states), *states[0].shape)
-    chosen, basis = [states[layer] for layer in layers], basis[layers] if basis.ndim == 3 else basis
-    return resample_scores(chosen, basis, options, resamples, torch_device(options.device))
+    return resample_scores(*_chosen(states, basis, options), options, resamples, torch_device(options.device))
 
 
 def with_intervals(profile: Profile, resampled: dict[str, Array]) -> Profile:
-    "The profile with `z_low`, `z_high`, `gap_low` and `gap_high` in its table."
-    return replace(profile, table=profile.table.join(percentile_intervals(resampled)))
+    "The profile with `z_low` … `gap_high`: each estimate ± t × the spread of its bootstrap resamples."
+    run = profile.run | {"intervals": f"spread of {resampled['z'].shape[1]} resamples"}
+    return replace(profile, table=with_margins(profile.table, resampled), run=run)
 
-# %% ../../nbs/studies/50_arrays.ipynb #5a417b50
+# %% ../../nbs/studies/50_arrays.ipynb #6e1cb2e4
 def subspace_pga(
     states: Any,
     unembedding: Any = None,
@@ -82,7 +123,7 @@ def subspace_pga(
 
     The subspace is the top `k` (by default 100) right singular vectors of `unembedding`, (vocab, d), or else the span
     of `basis`, (d, k) or (layers, d, k). `ccr` principal components are removed first, and `n_null` random subspaces
-    are drawn from `seed`. `bootstrap` resamples add intervals.
+    are drawn from `seed`, unless `null="analytic"`. `bootstrap=R` adds 95% intervals, from at most R rescorings.
     """
     options = Options.of(locals(), ignore=("states", "unembedding", "basis"))
     if (unembedding is None) == (basis is None):
@@ -112,4 +153,7 @@ def subspace_pga(
     profile = profile_of(states, basis, options, run)
     if not options.bootstrap:
         return profile
-    return with_intervals(profile, resample_layers(states, basis, options, range(options.bootstrap)))
+    groups = range(group_count(states.shape[1], options))
+    drawn = _took_draws(profile)
+    left_out = jackknife(*_chosen(states, basis, options), options, groups, torch_device(options.device), drawn)
+    return _with_jackknife(profile, left_out)

@@ -21,7 +21,7 @@ from ..results.published import beside_paper, judge_all, published
 from ..results.theme import figure_bytes, footer, model_style, new_figure, short_name, theme, zero_line
 from .ledger import Analysis
 
-# %% ../../nbs/studies/67_chapter.ipynb #24157350
+# %% ../../nbs/studies/67_chapter.ipynb #51338a02
 SAMPLE = ["n", "max_tokens", "precision", "texts"]
 ABOUT = ["model", "width", "last_layer", "tied", *SAMPLE]  # what a derived row keeps of its source
 
@@ -47,6 +47,8 @@ def describe_sample(rows: pd.DataFrame) -> str:
         names = " and ".join(dict.fromkeys(short_name(name) for model in group.model for name in model.split("+")))
         said = f"{texts}, n = {n:,.0f}, up to {tokens:.0f} tokens, {precision}"
         parts.append(f"{names.replace(' and ', ', ')}: {said}." if len(groups) > 1 else f"{said}.")
+    if rows.n.nunique() > 1 and "z" in rows:
+        parts.append("z grows with n.")
     return " ".join(parts)
 
 

@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['compare']
 
-# %% ../../nbs/studies/57_comparing.ipynb #214e13ea
+# %% ../../nbs/studies/57_comparing.ipynb #6708fc18
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from ..core.arrays import Array
 from ..core.errors import PGAError
 from ..core.options import Options
+from ..method._intervals import margin
 from ..method.rsa import pair_layers
 from ..models.subject import Subject
 from ..models.texts import Texts
@@ -23,7 +23,7 @@ from ..results.comparison import Comparison
 from ..results.profile import Profile
 from .measurement import prepare_study, resample_states, score_states
 
-# %% ../../nbs/studies/57_comparing.ipynb #ab46a757
+# %% ../../nbs/studies/57_comparing.ipynb #f843a7c0
 _RESAMPLES = 50
 
 
@@ -33,18 +33,21 @@ def _without_each_draw(profile: Profile) -> dict[str, Array]:
     mean = -null / (count - 1)
     variance = ((null**2).sum(1, keepdims=True) - null**2 - (count - 1) * mean**2) / (count - 2)
     gap = profile.table.gap.to_numpy()[:, None] - mean
-    return {"z": gap / np.sqrt(variance), "gap": gap}
+    drawn = np.isfinite(null)  # the analytic null has no draws, and so nothing moves
+    z = np.where(drawn, gap / np.sqrt(variance), profile.table[["z"]])
+    return {"z": z, "gap": np.where(drawn, gap, profile.table[["gap"]])}
 
 
 def _differences(a: Profile, b: Profile, resampled: list[dict[str, Array]]) -> pd.DataFrame:
     table = pd.DataFrame({"layer_a": a.table.layer, "layer_b": b.table.layer})
     left_out = [_without_each_draw(profile) for profile in (a, b)]
     for name in ("z", "gap"):
-        delta, again = b.table[name] - a.table[name], pd.DataFrame(resampled[1][name] - resampled[0][name])
-        margin = stdtrit(again.count(axis=1) - 1, 0.975) * again.std(axis=1)
+        delta = b.table[name] - a.table[name]
+        half = margin(resampled[1][name] - resampled[0][name])
         table[f"{name}_a"], table[f"{name}_b"], table[f"delta_{name}"] = a.table[name], b.table[name], delta
-        table[f"delta_{name}_low"], table[f"delta_{name}_high"] = delta - margin, delta + margin
-        table[f"delta_{name}_se"] = (left_out[1][name] - left_out[0][name]).std(1) * np.sqrt(a.null.shape[1] - 1)
+        table[f"delta_{name}_low"], table[f"delta_{name}_high"] = delta - half, delta + half
+        moves = left_out[1][name] - left_out[0][name]
+        table[f"delta_{name}_se"] = (moves - moves[:, :1]).std(1) * np.sqrt(a.null.shape[1] - 1)
     return table
 
 

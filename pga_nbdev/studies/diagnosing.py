@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['control_options', 'score_controls', 'diagnose']
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #607c5f24
-from collections.abc import Mapping
+# %% ../../nbs/studies/56_diagnosing.ipynb #3683b38d
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,54 +18,88 @@ from ..core.devices import torch_device
 from ..core.errors import PGAError, progress_bar
 from ..core.options import Options
 from ..method.components import components
-from ..method.score import readout_rhos, z_score
+from ..method.score import _answer, _check_scored, _Question, readout_rhos, summarise
 from ..models.extraction import States
 from ..models.subject import Subject
 from ..models.texts import Texts
-from ..results.diagnosis import AS_MEASURED, EMBEDDING_CONTROL, Diagnosis
-from ..results.profile import Profile
-from .measurement import layers_read_by, prepare_study, readout_spectrum, score_states
+from ..results.diagnosis import AS_MEASURED, EMBEDDING_CONTROL, Diagnosis, _asks
+from ..results.profile import Profile, _unequal_n
+from .measurement import _subspace, layers_read_by, prepare_study, readout_spectrum, score_states
 from .predictions import behaviour_table
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #328855d7
+# %% ../../nbs/studies/56_diagnosing.ipynb #de30bc06
 def control_options(options: Options, width: int) -> dict[str, Options]:
     "Each control that differs from `options`, by name."
-    changes: dict[str, dict[str, Any]] = {f"CCR-{order}": {"ccr": order} for order in (0, 1, 5, 10)}
     sizes, tenth = {50, 100, 200}, max(1, round(width / 10))
     if all(abs(tenth - k) > 0.05 * k for k in sizes):  # 51 beside 50 would count one control twice
         sizes.add(tenth)
-    changes |= {f"k = {k}": {"k": k} for k in sorted(sizes)}
-    changes |= {f"seed {options.seed + i}": {"seed": options.seed + i} for i in (1, 2)}
+    changes: dict[str, dict[str, Any]] = {f"k = {k}": {"k": k} for k in sorted(sizes)}
+    if options.null != "analytic":  # which has no draws to seed
+        changes |= {f"seed {options.seed + i}": {"seed": options.seed + i} for i in (1, 2)}
     changes |= {f"{name} readout": {"readout": name} for name in ("raw", "centered", "folded")}
     changes |= {"distinct last tokens": {"distinct": True}}
-    changes |= {f"{name} null": {"null": name} for name in ("uniform", "matched")}
-    changes |= {EMBEDDING_CONTROL: {"readout": "embedding"}}
+    changes |= {f"CCR-{order}": {"ccr": order} for order in (0, 1, 5, 10)}
+    other_null = "uniform" if options.null == "matched" else "matched"
+    changes |= {f"{other_null} null": {"null": other_null}, EMBEDDING_CONTROL: {"readout": "embedding"}}
     changed = {name: replace(options, **change) for name, change in changes.items()}
     return {name: replace(other, bootstrap=0) for name, other in changed.items() if other != options}
 
+# %% ../../nbs/studies/56_diagnosing.ipynb #c7f7a7ef
+def _rows(name: str, table: pd.DataFrame, n: int) -> pd.DataFrame:
+    return table.assign(control=name, n=n)[["control", "layer", "n", "rho", "null_mean", "gap", "z"]]
 
-def _rows(name: str, profile: Profile) -> pd.DataFrame:
-    table = profile.table.assign(control=name, n=profile.run["n"])
-    return table[["control", "layer", "n", "rho", "null_mean", "gap", "z"]]
+
+def _question(states: States, options: Options, basis: Array | None) -> tuple[_Question, list[int]]:
+    "A control as a question to the layers. Place L + 1 is the last layer before its norm."
+    count, n, width = states.hidden.shape
+    layers = options.check_shape(count, n, width)
+    bases = np.broadcast_to(_subspace(states, options, basis), (count, width, options.k))
+    last = count if layers_read_by(states, options.readout)[-1] is states.prenorm else count - 1
+    return _Question({last if layer == count - 1 else layer: bases[layer] for layer in layers}, options), layers
 
 
+def _score_together(
+    states: States, controls: Mapping[str, Options], basis: Array | None
+) -> Iterator[tuple[str, pd.DataFrame | PGAError]]:
+    "The table of each control, or why it has none. They share their contexts and their CCR order."
+    asked = {}
+    for name, options in controls.items():
+        try:
+            asked[name] = _question(states, options, basis)
+        except PGAError as error:
+            yield name, error
+    device = torch_device(next(iter(controls.values())).device)
+    found = _answer([*states.hidden, states.prenorm], [question for question, _ in asked.values()], device)
+    for (name, (_, layers)), scores in zip(asked.items(), found, strict=True):
+        try:
+            yield name, summarise(_check_scored(scores), layers)
+        except PGAError as error:
+            yield name, error
+
+# %% ../../nbs/studies/56_diagnosing.ipynb #1966984d
 def score_controls(
     states: States, controls: Mapping[str, Options], basis: Array | None = None
 ) -> tuple[list[pd.DataFrame], list[str]]:
     "A table for each control, and a note for each that this model or sample does not allow."
-    tables, notes = [], []
+    groups: dict[tuple[Any, ...], dict[str, Options]] = {}
+    for name, options in controls.items():
+        draws = () if options.null == "analytic" else (options.k, options.seed)  # one set of bases at a time
+        groups.setdefault((options.distinct, options.ccr, *draws), {})[name] = options
+    tables, notes = {}, []
     with progress_bar(len(controls), "Controls", "control") as bar:
-        for name, options in controls.items():
-            chosen = states.select(states.contexts.distinct_endings()) if options.distinct else states
-            try:
-                options.check_shape(*chosen.hidden.shape)
-                tables.append(_rows(name, score_states(chosen, options, basis)))
-            except PGAError as error:
-                notes.append(f"The control '{name}' was not run. {error}")
-            bar.update()
-    return tables, notes
+        for (distinct, *_), group in groups.items():
+            chosen = states.select(states.contexts.distinct_endings()) if distinct else states
+            for name, found in _score_together(chosen, group, basis):
+                if isinstance(found, PGAError):
+                    notes.append(f"The control '{name}' was not run. {found}")
+                    continue
+                tables[name] = _rows(name, found, len(chosen.contexts))
+                if warning := _unequal_n([len(states.contexts), len(chosen.contexts)]):
+                    notes.append(f"Under '{name}', {warning}")
+            bar.update(len(group))
+    return [tables[name] for name in controls if name in tables], notes
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #5c8b1522
+# %% ../../nbs/studies/56_diagnosing.ipynb #050c742c
 _MOST_CCR = 20
 
 
@@ -83,9 +117,8 @@ def _causes(states: States, profile: Profile, options: Options, basis: Array | N
     for order in range(options.ccr + 1, most + 1):
         if not (left := [layer for layer, row in rows.items() if "restoring_ccr" not in row]):
             break
-        try:
-            again = score_states(states, replace(options, ccr=order, layers=left, bootstrap=0), basis).table
-        except PGAError:  # nothing is left of these layers
+        ((_, again),) = _score_together(states, {"": replace(options, ccr=order, layers=left)}, basis)
+        if isinstance(again, PGAError):  # nothing is left of these layers
             break
         for layer, z in zip(left, again.z, strict=True):
             rows[layer] |= {"searched_to": order} | ({"restoring_ccr": order, "restored_z": z} if z > 0 else {})
@@ -119,7 +152,7 @@ def _responsible(states: States, causes: pd.DataFrame, options: Options, basis: 
     loadings = pd.DataFrame(heavy, columns=names).astype({"text_index": "Int64"})
     return [pd.DataFrame(parts, columns=["layer", "component", "variance", "overlap", "chance"]), loadings]
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #56df3911
+# %% ../../nbs/studies/56_diagnosing.ipynb #f83ed5e2
 def _bands(states: States, profile: Profile, options: Options) -> pd.DataFrame:
     if not (masked := profile.masked):
         return pd.DataFrame(columns=["layer", "first", "last", "rho", "z"])
@@ -127,11 +160,14 @@ def _bands(states: States, profile: Profile, options: Options) -> pd.DataFrame:
     starts = np.array(sorted({*range(0, len(directions) - k + 1, k), len(directions) - k}))
     layers, bases = layers_read_by(states, options.readout), np.stack([directions[:, i : i + k] for i in starts])
     rhos = readout_rhos([layers[layer] for layer in masked], bases, options.ccr, torch_device(options.device))
-    null = score_states(states, replace(options, layers=masked, null="uniform", bootstrap=0)).null
+    if options.null == "matched":
+        profile = score_states(states, replace(options, layers=masked, null="uniform", bootstrap=0))
+    null = profile.table.set_index("layer").loc[masked]
+    z = (rhos - null[["null_mean"]].to_numpy()) / null[["null_std"]].to_numpy()
     table = pd.MultiIndex.from_product([masked, starts + 1], names=["layer", "first"]).to_frame(index=False)
-    return table.assign(last=table["first"] + k - 1, rho=rhos.ravel(), z=z_score(rhos, null[:, None]).ravel())
+    return table.assign(last=table["first"] + k - 1, rho=rhos.ravel(), z=z.ravel())
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #ab1e7314
+# %% ../../nbs/studies/56_diagnosing.ipynb #ad5a91fb
 def diagnose(
     model: Any, texts: Texts = "builtin", *, tokenizer: Any = None, basis: Any = None, **options: Any
 ) -> Diagnosis:
@@ -149,6 +185,7 @@ def diagnose(
     causes = _causes(states, profile, settled, basis)
     subspace = readout_spectrum(states.subject, settled.readout).top(settled.k) if basis is None else basis
     parts, loadings = _responsible(states, causes, settled, subspace)
-    robustness = pd.concat([_rows(AS_MEASURED, profile), *tables], ignore_index=True)
+    robustness = pd.concat([_rows(AS_MEASURED, profile.table, len(states.contexts)), *tables], ignore_index=True)
+    robustness["asks"] = robustness.control.map(_asks)
     behaviour = profile.table[["layer"]].merge(behaviour_table(states, settled.ccr))
     return Diagnosis(profile, robustness, causes, parts, loadings, _bands(states, profile, settled), behaviour)

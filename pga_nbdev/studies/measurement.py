@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['readout_spectrum', 'layers_read_by', 'resample_states', 'score_states', 'prepare_study', 'measure_all', 'measure']
 
-# %% ../../nbs/studies/51_measurement.ipynb #55b7d76d
+# %% ../../nbs/studies/51_measurement.ipynb #de7afa82
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,9 +14,13 @@ from typing import Any
 
 from ..core._versioning import versioned
 from ..core.arrays import Array
+from ..core.devices import torch_device
 from ..core.errors import PGAError, progress_bar
 from ..core.options import Options, check_count
 from ..core.threads import core_count
+from ..method._intervals import group_count, jackknife
+from ..method.bootstrap import _drawn_layers
+from ..method.bootstrap import bootstrap as resample_scores
 from ..method.readout import Spectrum, fold_norm, gram_matrix
 from ..models.cache import Rows, cached_once, cached_rows
 from ..models.contexts import context_count
@@ -24,9 +28,9 @@ from ..models.extraction import States, contexts_for, read_states
 from ..models.subject import Subject
 from ..models.texts import Texts, read_texts
 from ..results.profile import Profile
-from .arrays import own_basis, profile_of, resample_layers, with_intervals
+from .arrays import _chosen, _took_draws, _with_jackknife, own_basis, profile_of
 
-# %% ../../nbs/studies/51_measurement.ipynb #4d7e8ada
+# %% ../../nbs/studies/51_measurement.ipynb #9700bff7
 def readout_spectrum(subject: Subject, readout: str = "raw") -> Spectrum:
     "The singular directions of one of a model's readouts."
 
@@ -71,31 +75,44 @@ def _subspace(states: States, options: Options, basis: Array | None) -> Array:
     return readout_spectrum(states.subject, options.readout).top(options.k) if basis is None else basis
 
 
-def resample_states(states: States, options: Options, basis: Array | None = None) -> dict[str, Array]:
-    "Bootstrap `z` and `gap`, (layers, resamples). Resamples are cached as they finish, so a stopped run goes on."
-    layers, subspace = layers_read_by(states, options.readout), _subspace(states, options, basis)
+def _rescored(
+    states: States, options: Options, basis: Array | None, groups: int = 0, drawn: list[bool] | None = None
+) -> dict[str, Array]:
+    "`z` and `gap` of the bootstrap, or of a jackknife with so many `groups`. They are cached as they finish."
     decisive = [getattr(options, name) for name in ("k", "ccr", "n_null", "seed", "layers", "readout", "null")]
-    key = versioned(states.key(*decisive, _hash(basis)))
+    key = versioned(states.key(*decisive, _hash(basis), groups))
+    device = torch_device(options.device)
 
     def compute(missing: list[int]) -> Iterator[tuple[list[int], Rows]]:
-        with progress_bar(len(missing), "Bootstrap", "resample") as bar:
-            for start in range(0, len(missing), size := max(10, core_count())):
-                found = resample_layers(layers, subspace, options, block := missing[start : start + size])
+        layers, bases = _chosen(layers_read_by(states, options.readout), _subspace(states, options, basis), options)
+        takes_draws = _drawn_layers(layers, options, device) if drawn is None else drawn
+        with progress_bar(len(missing), "Intervals", "rescoring") as bar:
+            for start in range(0, len(missing), size := max(5 if groups else 10, core_count())):
+                block = missing[start : start + size]
+                found = (jackknife if groups else resample_scores)(layers, bases, options, block, device, takes_draws)
                 bar.update(len(block))
                 yield block, {name: values.T for name, values in found.items()}
 
-    keys = [f"{key}-{index}" for index in range(options.bootstrap)]
+    keys = [f"{key}-{index}" for index in range(groups or options.bootstrap)]
     rows = cached_rows(states.subject.shelf("bootstrap"), keys, compute, names=["z", "gap"])
     return {name: values.T for name, values in rows.items()}
 
 
+def resample_states(states: States, options: Options, basis: Array | None = None) -> dict[str, Array]:
+    "Bootstrap `z` and `gap`, (layers, resamples). Resamples are cached as they finish, so a stopped run goes on."
+    return _rescored(states, options, basis)
+
+# %% ../../nbs/studies/51_measurement.ipynb #44f18115
 def score_states(states: States, options: Options, basis: Array | None = None) -> Profile:
     "The profile of extracted states, against the readout that `options` names or an orthonormal `basis`."
     run = _describe_states(states)
     if basis is not None:
         run["settings"] = {"readout": "own basis", "basis_hash": _hash(basis)}
     profile = profile_of(layers_read_by(states, options.readout), _subspace(states, options, basis), options, run)
-    return with_intervals(profile, resample_states(states, options, basis)) if options.bootstrap else profile
+    if not options.bootstrap:
+        return profile
+    groups = group_count(len(states.contexts), options)
+    return _with_jackknife(profile, _rescored(states, options, basis, groups, _took_draws(profile)))
 
 # %% ../../nbs/studies/51_measurement.ipynb #8cc472c1
 def prepare_study(

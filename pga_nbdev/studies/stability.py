@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['landmarks', 'landmark_intervals', 'sample_sizes', 'mantel_table']
 
-# %% ../../nbs/studies/54_stability.ipynb #7771141e
+# %% ../../nbs/studies/54_stability.ipynb #9dddec23
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,14 +15,15 @@ import pandas as pd
 from ..core.devices import torch_device
 from ..core.errors import PGAError
 from ..core.options import Options
+from ..method.bootstrap import percentile_intervals
 from ..method.correction import DegenerateLayer, correct
 from ..method.mantel import mantel
 from ..method.nulls import null_bases
 from ..method.ranks import cosine_distances
 from ..models.extraction import States
-from .measurement import readout_spectrum, score_states
+from .measurement import readout_spectrum, resample_states, score_states
 
-# %% ../../nbs/studies/54_stability.ipynb #29b9efe8
+# %% ../../nbs/studies/54_stability.ipynb #f6f3625d
 def landmarks(table: pd.DataFrame) -> pd.DataFrame:
     "The `peak`, `trough` and `last` rows of a profile's table, named in a `role` column."
     rows = table.loc[[table.z.idxmax(), table.z.idxmin(), table.layer.idxmax()]]
@@ -30,9 +31,12 @@ def landmarks(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def landmark_intervals(states: States, options: Options, resamples: int) -> pd.DataFrame:
-    "Bootstrap intervals at the three landmarks."
+    "At the three landmarks: the paper's percentiles as `z_low` …, and the interval that covers as `jackknife_low` …"
     chosen = landmarks(score_states(states, options).table)[["role", "layer"]]
-    return chosen.merge(score_states(states, replace(options, layers=chosen.layer.tolist(), bootstrap=resamples)).table)
+    options = replace(options, layers=chosen.layer.tolist(), bootstrap=resamples)
+    table = score_states(states, options).table
+    table = table.assign(jackknife_low=table.z_low, jackknife_high=table.z_high)
+    return chosen.merge(table.assign(**percentile_intervals(resample_states(states, options))))
 
 # %% ../../nbs/studies/54_stability.ipynb #ebc37afe
 def sample_sizes(pool: States, options: Options, sizes: Sequence[int], repeats: int = 5) -> pd.DataFrame:
