@@ -8,6 +8,8 @@ time. The exit status is 1 if any gives wrong states, raises anything but a PGAE
 
 import argparse
 import inspect
+import io
+import logging
 import multiprocessing
 import resource
 import sys
@@ -25,8 +27,11 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import pga_nbdev as pga
+import pga_nbdev.models.extraction
 import pga_nbdev.models.loading
 from pga_nbdev.core.errors import first_line
+from pga_nbdev.core.options import Options
+from pga_nbdev.models.subject import Subject
 
 MOST_PARAMETERS = 20e6
 MOST_BYTES = 8 << 30
@@ -99,13 +104,17 @@ def error_of(found: Any, wanted: Any) -> float:
 
 def judge(given: Any, model: Any, runs: list[Any]) -> tuple[str, str]:
     """`right`, `refused`, `wrong` or `crashed`, and why."""
+    logging.getLogger("pga_nbdev").handlers = [logging.StreamHandler(notes := io.StringIO())]
     try:
+        promised = Subject(given, Options(cache=False, device="cpu")).shape
         states = pga.extract(given, CONTEXTS, min_tokens=1, cache=False, device="cpu")
         logits = states.head.logits(states.hidden[-1])
     except pga.PGAError as error:
         return "refused", str(error).replace(str(given), "the folder")
     except Exception as error:
         return "crashed", f"{type(error).__name__}: {first_line(error)}"
+    if promised != states.hidden.shape[::2]:
+        return "wrong", f"{promised} was announced, and {states.hidden.shape[::2]} given"
     own = np.stack([[layer[0, -1].numpy() for layer in run.hidden_states] for run in runs], axis=1)
     readings = [error_of(states.hidden, own)]
     # Mamba and its kin list what leaves each block, and then the normed state. So the embedding is checked apart.
@@ -113,7 +122,8 @@ def judge(given: Any, model: Any, runs: list[Any]) -> tuple[str, str]:
     ours = np.concatenate([states.hidden[1:-1], states.prenorm[None], states.hidden[-1:]])
     readings.append(max(error_of(ours, own), error_of(states.hidden[0], embedded)))
     errors = min(readings), error_of(logits, np.stack([run.logits[0, -1].numpy() for run in runs]))
-    return "right" if np.max(errors) < TOLERANCE else "wrong", "states {:.0e}, logits {:.0e}".format(*errors)
+    detail = "states {:.0e}, logits {:.0e}. ".format(*errors) + " ".join(notes.getvalue().split())
+    return "right" if np.max(errors) < TOLERANCE else "wrong", detail
 
 
 def examine(model_type: str) -> dict[str, str]:
@@ -126,7 +136,7 @@ def examine(model_type: str) -> dict[str, str]:
             model.set_attn_implementation("eager")  # the fused kernels skip the cap
         runs = [model(input_ids=torch.tensor([ids]), output_hidden_states=True, use_cache=False) for ids in CONTEXTS]
     except Exception as error:
-        return {"object": "not built", "folder": "not built", "detail": f"{type(error).__name__}: {first_line(error)}"}
+        return {"object": "not built", "folder": "not built", "detail": " ".join(str(error).split())}
     as_object, detail = judge(model, model, runs)
     with tempfile.TemporaryDirectory() as folder:
         try:
@@ -160,6 +170,8 @@ def main() -> None:
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     rows = []
+    import torch._dynamo  # noqa: F401  (once here, and not in each process)
+
     for model_type in arguments.model_types:
         rows.append({"model_type": model_type} | in_own_process(model_type))
         print("{model_type:28}{object:11}{folder:11}{detail:.220}".format(**rows[-1]), flush=True)

@@ -86,13 +86,14 @@ def _call(owner: Any, ids: Tensor, **inputs: Any) -> Any:
                 f"{first_line(error)}"
             ) from error
 
-# %% ../../nbs/models/34a_stack.ipynb #25f2c4c1
+# %% ../../nbs/models/34a_stack.ipynb #e22aac5a
 @dataclass(frozen=True, eq=False)
 class _Visit:
     module: nn.Module
     turn: int  # how often the module has run before, in this pass
     given: Any  # its input, which the model may since have changed in place
     stream: Any  # a copy of that
+    alike: int  # how many of its arguments have that shape
 
 
 def _watch(owner: Any, ids: Tensor, members: set[nn.Module], others: set[nn.Module]) -> tuple[list[_Visit], Any]:
@@ -104,7 +105,9 @@ def _watch(owner: Any, ids: Tensor, members: set[nn.Module], others: set[nn.Modu
     def enter(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not inside:
             given = _stream_in(args, kwargs)
-            visits.append(_Visit(module, turns[module], given, given.clone() if isinstance(given, Tensor) else None))
+            stream = given.clone() if isinstance(given, Tensor) else None
+            shapes = [getattr(value, "shape", None) for value in (*args, *kwargs.values())]
+            visits.append(_Visit(module, turns[module], given, stream, shapes.count(getattr(given, "shape", ()))))
         turns[module] += 1
         if module in members:
             inside.append(module)
@@ -136,7 +139,13 @@ def _is_stream(states: Any, length: int) -> bool:
 def _same(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and torch.allclose(a.cpu().float(), b.cpu().float(), rtol=1e-5, atol=0, equal_nan=True)
 
-# %% ../../nbs/models/34a_stack.ipynb #22bb5625
+# %% ../../nbs/models/34a_stack.ipynb #6716c9e7
+_SEVERAL = (
+    "{} carries several residual streams between its blocks, so a layer has no single state "
+    "and Subspace PGA is not defined for it."
+)
+
+
 class Stack:
     "A model's blocks in the order that they run, its final norm and its head."
 
@@ -180,6 +189,8 @@ class Stack:
         heads = [visit for visit in after if visit.module is self.output][:1]
         final = [visit for visit in after[: after.index(heads[0]) if heads else None] if visit.module in norms][-1:]
         final = [visit for visit in final if _is_stream(visit.stream, len(self.probe))]
+        if final and final[0].alike > 1:
+            raise PGAError(_SEVERAL.format(self.name))
         self.blocks = nn.ModuleList(visit.module for visit in blocks)
         self.final_norm = final[0].module if final else None
         taps = blocks + (final or heads)
@@ -211,10 +222,7 @@ class Stack:
     def _check_reported(self, reported: list[Any], blocks: list[_Visit]) -> None:
         shapes = [tuple(getattr(states, "shape", ())) for states in (*reported, *(visit.stream for visit in blocks))]
         if any(len(shape) > 3 for shape in shapes):
-            raise PGAError(
-                f"{self.name} carries several residual streams between its blocks, so a layer has no single state "
-                "and Subspace PGA is not defined for it."
-            )
+            raise PGAError(_SEVERAL.format(self.name))
         if len(reported) < 2 or not all(_is_stream(states, len(self.probe)) for states in reported):
             raise PGAError(f"{self.name} has no stack of blocks that passes on one state for each position.")
         if widths := {states.shape[-1] for states in reported} - {reported[-1].shape[-1]}:

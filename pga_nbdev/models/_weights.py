@@ -4,12 +4,14 @@
 
 # %% auto #0
 __all__ = ['MODEL_FILES', 'ADAPTER_FILES', 'is_index', 'files_behind', 'Stored', 'values_of', 'tensors_of', 'tensors_in',
-           'differ', 'check_layouts']
+           'differ', 'by_ending', 'check_layouts']
 
-# %% ../../nbs/models/33a_weights.ipynb #51a4611d
+# %% ../../nbs/models/33a_weights.ipynb #7b7c4ab0
 import json
 import math
+import re
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -43,7 +45,7 @@ def files_behind(folder: Path, name: str) -> list[Path]:
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise PGAError(f"The list of shards {folder / name} is damaged: {first_line(error)}") from error
 
-# %% ../../nbs/models/33a_weights.ipynb #f9735b4c
+# %% ../../nbs/models/33a_weights.ipynb #302428d8
 @dataclass(frozen=True)
 class Stored:
     "A tensor that is read when it is needed."
@@ -104,6 +106,14 @@ def differ(a: Mapping[str, Stored], b: Mapping[str, Stored], rounded: bool = Fal
         if not np.array_equal(first, second, equal_nan=True) and not (rounded and _is_rounded_copy(first, second)):
             return True
     return False
+
+
+def by_ending(tensors: Mapping[str, Stored]) -> dict[str, Stored]:
+    "The tensors under the ends of their names, which wrappers and file formats leave alone. Ambiguous ones go."
+    names = [re.sub(r"\.(base_layer|default)\b", "", name) for name in tensors]
+    ends = [found[0] if (found := re.search(r"\b\d+\..*|\w+\.\w+$", name)) else name for name in names]
+    counts = Counter(ends)
+    return {end: tensor for end, tensor in zip(ends, tensors.values(), strict=True) if counts[end] == 1}
 
 
 def _is_rounded_copy(first: Array, second: Array) -> bool:

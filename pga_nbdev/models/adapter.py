@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['on_input', 'evaluating', 'Adapter']
 
-# %% ../../nbs/models/35_adapter.ipynb #bd7f6b3c
+# %% ../../nbs/models/35_adapter.ipynb #b9791c20
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.arrays import Array
-from ..core.errors import note
+from ..core.errors import PGAError, first_line, note
 from . import _stack
 from ._guard import check_cache, check_causal, choose_batching, invocation
 from ._heads import check_finite, find_head, input_embedding
@@ -37,7 +37,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         for module, mode in modes:
             module.training = mode
 
-# %% ../../nbs/models/35_adapter.ipynb #9ad09a94
+# %% ../../nbs/models/35_adapter.ipynb #99c87709
 _SLOWER = {
     "equal": "Padding changes this model's states, so only contexts of equal length share a batch.",
     "single": "This model's states are only right for one context at a time, which is slower.",
@@ -48,16 +48,23 @@ class Adapter:
     "A causal language model, seen as blocks, a final norm and a head. Use it inside `evaluating`."
 
     def __init__(self, model: Any):
-        self.stack = Stack(model)
+        try:
+            self.stack = Stack(model)
+            check_causal(self.stack)
+            check_cache(self.stack)
+            self.head = find_head(self.stack, [*invocation(self.stack), *self.stack.probe])
+        except (PGAError, torch.OutOfMemoryError):
+            raise
+        except (RuntimeError, TypeError, ValueError, AttributeError) as error:  # a part that does not act like its kind
+            raise PGAError(
+                f"Cannot read {type(model).__name__} as an embedding, blocks, a norm and a head: {first_line(error)}"
+            ) from error
         self.model = self.stack.model
         self.body = self.model.base_model
         self.config = self.stack.config
         self.device = self.stack.device
         self.blocks = self.stack.blocks
         self.final_norm = self.stack.final_norm
-        check_causal(self.stack)
-        check_cache(self.stack)
-        self.head = find_head(self.stack, [*invocation(self.stack), *self.stack.probe])
         self.products: set[torch.dtype] = set()  # the dtypes of any products that we have put in
         self.batching = "padded"
         self._tried = range(0)

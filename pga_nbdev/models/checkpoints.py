@@ -23,7 +23,7 @@ from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_b
 from ..core.errors import ModelUnavailable, PGAError, first_line
 from ._weights import ADAPTER_FILES, MODEL_FILES, check_layouts, files_behind, is_index
 
-# %% ../../nbs/models/33_checkpoints.ipynb #f0ec2ce5
+# %% ../../nbs/models/33_checkpoints.ipynb #9a386ae2
 _SMALL_FILES = ["*config.json", "*token*", "vocab.*", "merges.txt", "*.model", "*.jinja", "*.index.json"]
 _WEIGHTS = (["model*.safetensors", "adapter_model.safetensors"], ["pytorch_model*.bin", "adapter_model.bin"])
 
@@ -61,6 +61,12 @@ def _file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _stamp(file: Path) -> tuple[Any, ...]:
+    "What changes when a file does."
+    stat = file.stat()
+    return file, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
 def _combined(hashes: list[str]) -> str:
     return hashlib.sha256("".join(hashes).encode()).hexdigest()[:32]
 
@@ -74,7 +80,7 @@ def _was_unguarded(settings: dict[str, Any]) -> bool:
     by_length = any(word in rope for word in ("long_factor", "dynamic"))
     return by_length or any(map(settings.get, _UNGUARDED_KEYS)) or settings.get("model_type") in _UNGUARDED_TYPES
 
-# %% ../../nbs/models/33_checkpoints.ipynb #81475a31
+# %% ../../nbs/models/33_checkpoints.ipynb #f5d2635c
 class Checkpoint:
     "A model's files: a hub id, with an optional `@revision`, or a folder. A PEFT adapter also has a `base`."
 
@@ -199,9 +205,13 @@ class Checkpoint:
         code = sorted(self.folder.glob("*.py")) if self.trust_remote_code else []
         return [self.folder / ("adapter_config.json" if self.base else "config.json"), *weights, *code]
 
-    def _stamps(self) -> list[Any]:
-        stats = [(file, file.stat()) for file in self._files(self._weights_here())]
-        return [(file, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
+    def _overwritten(self) -> bool:
+        "Has a hashed file been written to? One that was deleted, or replaced by another, does not count."
+        for stamp in self._stamped:
+            with suppress(OSError):
+                if (now := _stamp(stamp[0])) != stamp and now[:2] == stamp[:2]:
+                    return True
+        return self.base is not None and self.base._overwritten()
 
     def _hash(self, weights: list[Path]) -> str:
         try:
@@ -216,15 +226,16 @@ class Checkpoint:
     @cached_property
     def fingerprint(self) -> str:
         "A hash of the configuration and the weights."
-        _ = self.weights
-        self._stamped = self._stamps()
-        return self._hash(self._weights_here())
+        weights = self.weights
+        with suppress(OSError):  # hashing names the fault
+            self._stamped = [_stamp(file) for file in self._files(weights)]
+        return self._hash(weights)
 
     def _verify(self, since: list[Any] | None = None) -> list[Any]:
         "Refuse files that are not those of the fingerprint, or were touched `since` an earlier call gave its stamps."
         fingerprint = self.fingerprint
         try:
-            stamps = self._stamps()
+            stamps = [_stamp(file) for file in self._files(self._weights_here())]
             same = stamps == self._stamped or self._hash(self._weights_here()) == fingerprint
         except (OSError, PGAError):
             same = False
@@ -242,7 +253,11 @@ class Checkpoint:
         "The first release's, where that hashed unloaded files as well as the loaded ones. Its states are right."
         found = (sorted(file for pattern in patterns for file in self.folder.glob(pattern)) for patterns in _WEIGHTS)
         hashed: list[Path] = next(filter(None, found), [])
-        return self._hash(hashed) if set(hashed) > set(self.weights) and all(map(Path.is_file, hashed)) else None
+        if not set(hashed) > set(self.weights) or not all(map(Path.is_file, hashed)):
+            return None
+        # With two sets of shards, that hash does not say which the index listed.
+        rivals = [file for file in set(hashed) - set(self.weights) if re.fullmatch(r"\w+-\d+-of-\d+", file.stem)]
+        return None if rivals and len(self.weights) > 1 else self._hash(hashed)
 
     @cached_property
     def setup_hash(self) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Subject']
 
-# %% ../../nbs/models/36b_subject.ipynb #dd99e012
+# %% ../../nbs/models/36b_subject.ipynb #a55d87ac
 import copy
 import hashlib
 import json
@@ -21,7 +21,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.errors import PGAError, note
 from ..core.options import Options
-from ._weights import Stored, differ, tensors_in, tensors_of
+from ._weights import Stored, by_ending, differ, tensors_in, tensors_of
 from .cache import Rows, Shelf, cache_root, cached_once, remember_name
 from .checkpoints import Checkpoint
 from .contexts import Contexts
@@ -61,7 +61,7 @@ def _head_arrays(head: Head) -> Rows:
     settings = json.dumps({name: value for name, value in values.items() if name not in arrays})
     return arrays | {"settings": np.frombuffer(settings.encode(), np.uint8)}
 
-# %% ../../nbs/models/36b_subject.ipynb #6397d53a
+# %% ../../nbs/models/36b_subject.ipynb #21f4727b
 class Subject:
     "A model to measure, with the options under which it runs."
 
@@ -176,26 +176,29 @@ class Subject:
                 return tensors_of(build(self.checkpoint, torch.float32, "cpu").state_dict())
         found: dict[str, Stored] = {}
         part: Checkpoint | None = self.checkpoint
-        while part:
-            found = {f"base.{name}": tensor for name, tensor in found.items()} if part.base else found
-            found |= tensors_in(part.weights)
+        while part:  # an adapter, then its base
+            found = {f"adapter.{name}": tensor for name, tensor in found.items()} | tensors_in(part.weights)
             part = part.base
         return found
 
+    def _is_adapted(self) -> bool:
+        if self.checkpoint:
+            return self.checkpoint.base is not None
+        return any(hasattr(part, "get_base_layer") or hasattr(part, "prompt_encoder") for part in self._model.modules())
+
     def same_weights(self, other: "Subject") -> bool:
-        "Do the two hold equal tensors, in whatever files or objects?"
-        if self.checkpoint and other.checkpoint:
-            if self.fingerprint == other.fingerprint:
-                return True
-            if bool(self.checkpoint.base) != bool(other.checkpoint.base):
-                return False
-        ours, theirs = (subject._tensors() for subject in (self, other))
-        if self.shape != other.shape or differ(ours, theirs):
+        "Do the two hold equal tensors, in whatever files or objects? Where they differ, little is read."
+        if self.checkpoint and other.checkpoint and self.fingerprint == other.fingerprint:
+            return True
+        if self._is_adapted() != other._is_adapted() or self.shape != other.shape:
             return False
-        if ours.keys() != theirs.keys():  # files name their tensors in several ways, and loading undoes that
+        ours, theirs = (subject._tensors() for subject in (self, other))
+        if ours.keys() != theirs.keys():
+            if differ(by_ending(ours), by_ending(theirs)):
+                return False
+            # Files name, split and repeat their tensors in several ways, and loading undoes that.
             ours, theirs = (subject._tensors(loaded=True) for subject in (self, other))
-            return ours.keys() == theirs.keys() and not differ(ours, theirs)
-        return True
+        return ours.keys() == theirs.keys() and not differ(ours, theirs)
 
     def check(self, contexts: Contexts) -> None:
         "Refuse contexts that the model cannot read."
@@ -225,8 +228,8 @@ class Subject:
         return Shelf(cache_root() / self._home / name) if self.checkpoint and self.options.cache else None
 
     def _verify(self) -> None:
-        "Loaded weights can be a view of their file, so it is checked again before anything is kept."
-        if self.checkpoint:
+        "Loaded weights can be a view of their file. So before anything is kept, refuse one that was written over."
+        if self.checkpoint and self.checkpoint._overwritten():
             self.checkpoint._verify()
 
     @contextmanager
