@@ -1,17 +1,20 @@
 """Files as people save them, and the contexts that come of them."""
 
+import copy
 import csv
 import gzip
 import io
 import json
+import os
 import tracemalloc
 
 import pandas as pd
 import pytest
-from helpers import passages, run_pga, tiny_tokenizer
+from helpers import SMALL, passages, run_pga, tiny_tokenizer
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import pga_nbdev as pga
 from pga_nbdev import PGAError
 from pga_nbdev.core.files import csv_text
 from pga_nbdev.core.options import Options
@@ -25,7 +28,7 @@ TEXTS = ['Café “au lait”, he said; "twice".', "NA", "007", "Two\nlines,\tan
 def table(texts=TEXTS, delimiter=",", header=("id", "text"), before=(), between=(), **dialect):
     buffer = io.StringIO()
     rows = [row for i, text in enumerate(texts) for row in ([i, text][-len(header) :], *between)]
-    csv.writer(buffer, delimiter=delimiter, lineterminator="\n", **dialect).writerows([*before, header, *rows])
+    csv.writer(buffer, delimiter=delimiter, **{"lineterminator": "\n"} | dialect).writerows([*before, header, *rows])
     return buffer.getvalue()
 
 
@@ -46,7 +49,7 @@ FILES = {
     "bom.csv": table(header=["text"]).encode("utf-8-sig"),
     "utf16.tsv": table(delimiter="\t").encode("utf-16"),
     "utf16be.csv": ("\ufeff" + table()).encode("utf-16-be"),
-    "windows.CSV": table().replace("\n", "\r\n").encode("cp1252"),
+    "windows.CSV": table(lineterminator="\r\n").encode("cp1252"),
     "packed.csv.gz": gzip.compress(table().encode()),
     "strings.json": json.dumps(TEXTS).encode(),
     "objects.JSON": json.dumps([{"Text": text, "source": "web"} for text in TEXTS], indent=1).encode("utf-16"),
@@ -68,13 +71,13 @@ def test_every_form_gives_the_same_texts(tmp_path, name):
 
 @settings(deadline=None, derandomize=True, database=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    texts=st.lists(st.text("ab é,;\t\"'\n€\u2028", min_size=1).filter(str.strip), min_size=1, max_size=40),
+    texts=st.lists(st.text("ab é,;\t\"'\r\n€\u2028", min_size=1).filter(str.strip), min_size=1, max_size=40),
     delimiter=st.sampled_from(",;\t"),
     header=st.sampled_from([["text"], ["id", "text"]]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_any_table_round_trips(tmp_path, texts, delimiter, header, encoding):
-    assert read(tmp_path, "any.csv", table(texts, delimiter, header).encode(encoding)) == texts
+    assert read(tmp_path, "any.csv", table(texts, delimiter, header, lineterminator="\r\n").encode(encoding)) == texts
 
 
 @pytest.mark.parametrize(
@@ -86,6 +89,20 @@ def test_any_table_round_trips(tmp_path, texts, delimiter, header, encoding):
         ("a.csv", '"3","A title","The body."\n"1","Another","More."\n', "3", ["The body.", "More."]),
         ("a.csv", 'id, text\n1, "Good, yes"\n2, Fine\n', None, ["Good, yes", "Fine"]),
         ("a.jsonl", '{"id": 1, "body": "x"}\n{"id": 2, "body": null}\n', None, ["x", ""]),
+        ("a.jsonl", '{"title": "a"}\n{"title": "b", "text": "x"}\n{"Text": "y"}\n', None, ["", "x", "y"]),
+        ("a.jsonl", '{"id": 1}\n{"id": 2, "body": "x"}\n', "body", ["", "x"]),
+        ("a.jsonl", '{"body": "x", "score": 0.5}\n{"body": 1.10}\n{"body": NaN}\n', None, ["x", "1.10", ""]),
+        ("a.csv", 'id,text\r\n1,"a\r\nb\rc\nd "\r\n2,text\r\n', None, ["a\r\nb\rc\nd ", "text"]),
+        ("a.csv", "id,text\r1,a\r2,b\r", None, ["a", "b"]),
+        ("a.csv", "review\nGood film.\ntext\nNot for me.\n", None, ["Good film.", "text", "Not for me."]),
+        ("a.csv", "kind,body\ntext,Rain\nphoto,body\n", "body", ["Rain", "body"]),
+        ("a.csv", "Author,Jane\n\nid,text\n1,a\n", None, ["a"]),
+        ("a.csv", "Exported,2024-05-01\nid,text\n1,a\n", None, ["a"]),
+        ("a.csv", "My survey\ntext\nGood, yes\n", None, ["Good, yes"]),
+        ("a.csv", "sep=;\nid;text\n1;a, b\n", None, ["a, b"]),
+        ("a.csv", '"How did you\nfind the film today?",text,2024\nFine,a,1\n', None, ["a"]),
+        ("a.csv", "Who,What\nid,text\n1,a\n", "text", ["a"]),
+        ("a.txt", "GIF89a is a format\n\x1b[1mBold\n", None, ["GIF89a is a format", "\x1b[1mBold"]),
     ],
 )
 def test_other_layouts(tmp_path, name, content, column, wanted):
@@ -105,7 +122,19 @@ def test_other_layouts(tmp_path, name, content, column, wanted):
         ("a.jsonl", '{"title": "a", "body": "b"}\n', "--column"),
         ("a.json", '{"text": "a"}\n{"text": "b"}\n', "name the file .jsonl"),
         ("a.json", '{"data": []}', "must hold a list"),
-        ("a.txt", "hello".encode("utf-16-le"), "byte-order mark"),
+        ("a.txt", bytes(range(256)), "binary"),
+        ("a.csv", "id,kind,body\n1,photo,A street\n2,text,Rain\n", "'id', 'kind', 'body'"),
+        ("a.csv", "kind,body\n\ntext,Rain\n\nphoto,Sun\n", "'kind', 'body'"),
+        ("a.csv", ",kind\n0,text\n1,photo\n,\n", "--column"),
+        ("a.csv", "id;body\n1;Words, text, and more\n2;Rain\n", "'id', 'body'"),
+        ("a.csv", 'id;body\n1;"Three\ntext\nlines"\n', "'id', 'body'"),
+        ("a.csv", "1,photo,A street\n2,text,Rain\n3,photo,Sun\n", "number from 1 to 3"),
+        ("a.csv", "1,text,A street\n2,text,Rain\n", "number from 1 to 3"),
+        ("a.csv", "Full review\nGood film\ntext\nNot for me\n", "--column"),
+        ("a.jsonl", '{"title": "a", "body": null}\n{"title": "b", "body": "c"}\n', "'title', 'body'"),
+        pytest.param("a.jsonl", '{"title": "a"}\n' * 300 + '{"text": "b"}\n', "later ones", id="late text"),
+        pytest.param("a.jsonl", '"a"\n' + "[" * 50_000, "Line 2 .* nested too deeply", id="deep lines"),
+        pytest.param("a.json", '[{"text":' * 50_000, "nested too deeply", id="deep json"),
         ("a.txt.gz", b"not gzip", "Cannot read"),
         ("a.parquet", b"not parquet", "Cannot read"),
         ("a.xlsx", b"PK", "Cannot tell the format"),
@@ -213,3 +242,106 @@ def test_no_text_that_we_write_is_a_formula():
     texts = ["=1+1", " +1", "-x", "@a", "\t=1", "a\r=1", 'say "hi"\r\n=2']
     rows = list(csv.reader(io.StringIO(csv_text(pd.DataFrame({"text": texts, "z": -1.5})), newline="")))
     assert rows[1:] == [[f"'{text}" if i < 5 else text, "-1.5"] for i, text in enumerate(texts)]
+
+
+PROSE = {
+    "cp1252": "Le garçon a dit qu\u2019il préférait le café très chaud, à 5 €.",
+    "cp1251": "Сегодня хорошая погода, и мы идём гулять в парк.",
+    "gb18030": "今天天气很好。我们一起去公园散步。",
+    "utf-16": "Grüße aus München",
+    "utf-16-le": "No mark of byte order here",
+}
+
+
+@pytest.mark.parametrize("encoding", PROSE)
+def test_another_encoding_is_read_and_noted(tmp_path, encoding):
+    texts = [f"{PROSE[encoding]} {i}" for i in range(4)]
+    (file := tmp_path / "a.txt").write_bytes("\r\n".join(texts).encode(encoding))
+    found = contexts(file, n=4, max_tokens=200)
+    named = contexts(file, n=4, max_tokens=200, encoding=encoding)
+    assert found.text_hash == named.text_hash == contexts(texts).text_hash and named.notes == ()
+    assert len(found.notes) == 1 and f"a.txt was read as {encoding}" in found.notes[0]
+
+
+def test_bad_bytes_in_utf8(tmp_path):
+    good = [f"{i}: voilà le café" for i in range(4)]
+    (file := tmp_path / "a.txt").write_bytes("\n".join([*good, "Le dernier café"]).encode()[:-1])
+    assert contexts(file, n=4).notes == () and list(read_texts(file)) == [*good, "Le dernier caf"]
+    assert "cut off" in contexts(file, n=5).notes[0]
+    file.write_bytes("\n".join(good).encode() + b"\nA stray \xff byte\n")
+    assert "not UTF-8" in contexts(file, n=4).notes[0]
+    assert contexts(file, n=4, encoding="utf-8").text_hash == contexts(good).text_hash
+    with pytest.raises(PGAError, match=r"Line 5 .* 0xff, which is not valid UTF-8"):
+        contexts(file, n=5, encoding="utf-8")
+
+
+def test_a_long_ascii_start_is_utf8(tmp_path):
+    assert read(tmp_path, "a.txt", ("a" * 2**20 + "\n") * 9 + "café\n")[-1] == "café"
+
+
+def test_remembered_contexts_follow_the_encoding(tmp_path, folder):
+    file = tmp_path / "a.txt"
+    texts = [f"{i}: {PROSE['cp1252']}" for i in range(4)]
+
+    def extracted(saved_as, **more):
+        file.write_bytes("\n".join(texts).encode(saved_as))
+        return pga.extract(folder, file, n=4, min_tokens=5, **more).contexts
+
+    clean = extracted("utf-8")
+    windows = extracted("cp1252")
+    assert windows.ids == clean.ids and "cp1252" in windows.notes[0] and extracted("cp1252") == windows
+    assert extracted("utf-8") == clean and clean.notes == ()
+    assert extracted("cp1252", encoding="cp1251").ids != clean.ids
+
+
+def test_a_fault_beyond_the_texts_that_are_needed_does_no_harm(tmp_path):
+    (file := tmp_path / "a.jsonl").write_text('{"body": "a"}\n{"body": "b"}\n{"bo')
+    texts = read_texts(file)
+    assert [next(texts), next(texts)] == ["a", "b"]
+    with pytest.raises(PGAError, match="Line 3"):
+        next(texts)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.parquet"])
+def test_tool_calls_reach_the_template_as_written(tmp_path, name):
+    tokenizer = copy.deepcopy(tiny_tokenizer())
+    tokenizer.chat_template = "{% for m in messages %}{{ m | dictsort | tojson(sort_keys=true) }}{% endfor %}"
+    calls = [{"name": "weather", "arguments": arguments} for arguments in ({"lat": 1.25e-3}, {"city": "Oslo"})]
+    chats = [[{"role": "user", "content": "Rain?"}, {"role": "assistant", "tool_calls": [call]}] for call in calls]
+    records = [{"messages": chat} for chat in chats]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (tmp_path / "a.json").write_text(json.dumps(records))
+    pd.DataFrame(records).to_parquet(tmp_path / "a.parquet")
+    (found,) = choose_contexts(tmp_path / name, [tokenizer], Options(n=2, min_tokens=1))
+    assert tokenizer.batch_decode(found.ids) == tokenizer.apply_chat_template(chats, tokenize=False)
+    with pytest.raises(PGAError, match="needs a 'role', and a 'content'"):
+        contexts([[{"role": "user", "text": "Rain?"}]])
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl", "a.json", "folder/a.md"])
+def test_one_endless_line_is_refused_unread(tmp_path, name):
+    (tmp_path / "folder").mkdir()
+    with (tmp_path / name).open("wb") as file:
+        file.write(b"word " * 100)
+        file.truncate(2**31)
+    tracemalloc.start()
+    with pytest.raises(PGAError, match="above the limit"):
+        next(read_texts(tmp_path / name.split("/")[0]))
+    assert tracemalloc.get_traced_memory()[1] < 300e6
+    tracemalloc.stop()
+
+
+def test_a_deeply_nested_item_is_refused():
+    nested = []
+    for _ in range(5000):
+        nested = [nested]
+    for item in (nested, [{"role": "user", "content": "Hello there", "more": nested}]):
+        with pytest.raises(PGAError, match=r"[Tt]ext 1"):
+            contexts([item])
+
+
+def test_a_file_name_that_is_not_utf8(tmp_path, folder):
+    file = tmp_path / os.fsdecode(b"caf\xe9.parquet")
+    file.write_bytes(pd.DataFrame({"text": passages(40)}).to_parquet())
+    saved = pga.measure(folder, file, **SMALL).save(tmp_path / os.fsdecode(b"r\xe9sultat"))
+    assert pga.load(saved).run["texts"] == r"caf\xe9.parquet"

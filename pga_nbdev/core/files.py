@@ -16,7 +16,12 @@ from typing import Any
 
 from .errors import PGAError
 
-# %% ../../nbs/core/03_files.ipynb #586f76d0
+# %% ../../nbs/core/03_files.ipynb #87282d73
+def _printable(text: str) -> str:
+    "`text` with any byte of a file name that is not UTF-8 spelt out, as in caf\\xe9."
+    return re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", text)
+
+
 @contextmanager
 def writing_to(place: Path) -> Iterator[None]:
     "Turn a full disk or a missing permission into a message."
@@ -39,7 +44,7 @@ def write_files(folder: Path, files: Mapping[str, bytes | str]) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             for name, content in files.items():
                 with staged[name].open("wb") as file:
-                    file.write(content.encode() if isinstance(content, str) else content)
+                    file.write(_printable(content).encode() if isinstance(content, str) else content)
                     file.flush()
                     os.fsync(file.fileno())
             for name, temporary in staged.items():

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Contexts', 'context_count', 'choose_contexts', 'cut_alike', 'matching_contexts']
 
-# %% ../../nbs/models/32_contexts.ipynb #137526e4
+# %% ../../nbs/models/32_contexts.ipynb #86647bf5
 import hashlib
 import json
+import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from itertools import islice, tee
@@ -35,12 +36,15 @@ def _first_tokens(text: str, tokenizer: Any, count: int) -> list[int]:
             return ids[:count]
         characters *= 4
 
-# %% ../../nbs/models/32_contexts.ipynb #af308350
+# %% ../../nbs/models/32_contexts.ipynb #21a96c55
+_PAYLOADS = {"content", "tool_calls", "function_call", "tool_responses", "reasoning_content", "thinking", "refusal"}
+
+
 def _render_chat(messages: list[Any], tokenizer: Any, number: int) -> str:
     if not getattr(tokenizer, "chat_template", None):
         raise PGAError(f"Text {number} is a conversation, but the tokenizer has no chat template. Pass plain text.")
-    if not all("role" in message and "content" in message for message in messages):
-        raise PGAError(f"Text {number}: every chat message needs a 'role' and a 'content'.")
+    if not all("role" in message and _PAYLOADS & set(message) for message in messages):
+        raise PGAError(f"Text {number}: every chat message needs a 'role', and a 'content' or 'tool_calls'.")
     try:
         return str(tokenizer.apply_chat_template(messages, tokenize=False))
     except Exception as error:  # a template raises what its author chose
@@ -69,7 +73,7 @@ def _encode(item: Any, tokenizer: Any, opening: list[int], count: int, number: i
     is_chat = isinstance(item, list | tuple) and all(isinstance(message, Mapping) for message in item)
     if not is_chat and not isinstance(item, str):
         raise PGAError(
-            f"Text {number} is {repr(item)[:40]}. Each text must be a string, a list of token ids or a list of "
+            f"Text {number} is {reprlib.repr(item)[:40]}. Each text must be a string, a list of token ids or a list of "
             "chat messages. If that is the wrong field, name another with --column."
         )
     if tokenizer is None:
@@ -82,7 +86,7 @@ def _encode(item: Any, tokenizer: Any, opening: list[int], count: int, number: i
         raise PGAError(f"Text {number} is not valid Unicode: it holds half of a surrogate pair.") from error
     return ids if ids[: len(opening)] == opening else (opening + ids)[:count]
 
-# %% ../../nbs/models/32_contexts.ipynb #fc2b4a2c
+# %% ../../nbs/models/32_contexts.ipynb #5cd8a974
 @dataclass(frozen=True)
 class Contexts:
     "Token sequences, and where they came from."
@@ -112,11 +116,26 @@ def _cut(ids: list[int], options: Options, index: int) -> list[int]:
     return ids[: options.position + 1 or None] if isinstance(options.position, int) else ids
 
 
+def _as_json(item: Any, number: int) -> bytes:
+    "An item as it is hashed."
+    try:
+        return json.dumps(item, default=str).encode()
+    except (RecursionError, ValueError, TypeError) as error:
+        raise PGAError(f"Text {number} is nested too deeply, or is not plain data: {first_line(error)}") from None
+
+
+def _first_few(notes: list[str]) -> list[str]:
+    "A folder can give a note for each of its files."
+    return (
+        notes if len(notes) <= 5 else [*notes[:4], f"There are {len(notes) - 4:,} more notes on how files were read."]
+    )
+
+
 def context_count(texts: Texts, options: Options) -> int:
     "`n`, whose default is 1,000, or all of a shorter Python list."
     return options.n or (min(len(texts), 1000) if isinstance(texts, Sized) and not isinstance(texts, str) else 1000)
 
-# %% ../../nbs/models/32_contexts.ipynb #140c1b73
+# %% ../../nbs/models/32_contexts.ipynb #8bad18d6
 def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -> list[Contexts]:
     "The contexts under each tokenizer, from the first `n` texts that are long enough under all."
     n, position = context_count(texts, options), options.position
@@ -126,13 +145,14 @@ def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -
     encoders = [(tokenizer, [] if tokenizer is None else _opening_tokens(tokenizer)) for tokenizer in tokenizers]
     chosen: dict[int, list[list[int]]] = {}
     digest, short, as_ids = hashlib.sha256(), 0, []
-    for index, item in enumerate(read_texts(texts, options.column)):
+    on_reading: list[str] = []
+    for index, item in enumerate(read_texts(texts, options.column, options.encoding, on_reading)):
         item = item.tolist() if hasattr(item, "tolist") else item
         encoded = [_encode(item, *encoder, max(shortest, options.max_tokens), index + 1) for encoder in encoders]
         if min(map(len, encoded)) < shortest:
             short += 1
             continue
-        digest.update(json.dumps(item, default=str).encode())
+        digest.update(_as_json(item, index + 1))
         chosen[index] = [_cut(ids[: options.max_tokens], options, index) for ids in encoded]
         as_ids += [chosen[index][0]] * _is_ids(item)
         if len(chosen) == n:
@@ -141,8 +161,9 @@ def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -
     counts = f"Of {len(chosen) + short:,} texts read from {source}, {short:,} had fewer than {shortest} tokens"
     if len(chosen) < max(n, 1):
         limit = "--min-tokens" if shortest == options.min_tokens else "--position"
-        raise PGAError(f"{counts}. That leaves {len(chosen):,}, and n is {n:,}. Lower -n or {limit}, or add texts.")
-    notes = [f"{counts}; those were skipped."] if short else []
+        mend = f"That leaves {len(chosen):,}, and n is {n:,}. Lower -n or {limit}, or add texts."
+        raise PGAError(" ".join([f"{counts}.", mend, *on_reading[:2]]))
+    notes = _first_few(on_reading) + [f"{counts}; those were skipped."] * bool(short)
     notes += _check_ids(as_ids, [tokenizer for tokenizer, _ in encoders if tokenizer is not None])
     if repeats := n - len({tuple(encoded[0]) for encoded in chosen.values()}):
         notes.append(f"Repeated contexts: {repeats:,} of {n:,}. They are kept, at distance 0 from their copies.")
@@ -154,7 +175,7 @@ def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -
     notes.append(f"One context per last token leaves {len(kept):,} of {n:,}.")
     return [replace(contexts.select(kept), notes=tuple(notes)) for contexts in found]
 
-# %% ../../nbs/models/32_contexts.ipynb #be8f54d0
+# %% ../../nbs/models/32_contexts.ipynb #e921583a
 def cut_alike(item: Any, tokenizers: Sequence[Any], max_tokens: int) -> Any:
     "The start of a text that fits in `max_tokens` under every tokenizer. Ids and chats pass unchanged."
     if not isinstance(item, str):
@@ -178,7 +199,8 @@ def matching_contexts(texts: Texts, tokenizers: Sequence[Any], options: Options)
     if all(contexts.ids == whole[0].ids for contexts in whole):
         return choose_contexts(again, tokenizers, options) if options.distinct else whole
     wanted = set(whole[0].text_index)
-    items = [item for i, item in enumerate(islice(read_texts(again, options.column), max(wanted) + 1)) if i in wanted]
+    read = islice(read_texts(again, options.column, options.encoding), max(wanted) + 1)
+    items = [item for i, item in enumerate(read) if i in wanted]
     if options.position != "last" or not all(isinstance(item, str) for item in items):
         raise PGAError("These tokenizers differ, so only plain texts at the last position can be matched between them.")
     cut = [cut_alike(item, tokenizers, options.max_tokens) for item in items]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['labelled_texts']
 
-# %% ../../nbs/models/31a_labelled.ipynb #14af8da2
+# %% ../../nbs/models/31a_labelled.ipynb #39e487cb
 import csv
 import random
 from collections import defaultdict
@@ -13,11 +13,12 @@ from collections.abc import Iterator
 from itertools import count, islice
 from pathlib import Path
 
-from ..core.errors import PGAError
-from .files import text_lines
+from ..core.errors import PGAError, note
+from ._decoding import TextFile
+from .files import _read
 from .texts import hub_records
 
-# %% ../../nbs/models/31a_labelled.ipynb #793652a8
+# %% ../../nbs/models/31a_labelled.ipynb #07c4519e
 _TOPICS = {
     "world": "ministers diplomats voters envoys|treaty ceasefire election summit|border capital embassy parliament",
     "sport": "players coaches sprinters goalkeepers|final match relay tournament|stadium track pitch arena",
@@ -36,6 +37,17 @@ def _generated() -> Iterator[tuple[str, str]]:
             yield f"At the {where}, {who} {did} the {what} {when}.", topic
 
 
+def _read_csv(file: TextFile, column: None) -> Iterator[tuple[str, str]]:
+    rows = (row for row in csv.reader(file.lines(newline="")) if "".join(row).strip())
+    for number, row in zip(count(1), rows):
+        while file.notes:
+            note(file.notes.pop().replace("name its encoding with --encoding", "save it as UTF-8"))
+        if len(row) == 3 and row[0].strip().isdecimal():
+            yield f"{row[1]} {row[2]}", row[0].strip()
+        elif number > 1:  # some copies have a header
+            raise PGAError(f"Row {number} of {file.path} is not class number, title, description, with commas between.")
+
+
 def _items(source: str) -> Iterator[tuple[str, str]]:
     if source == "generated":
         yield from islice(_generated(), 100_000)
@@ -47,14 +59,7 @@ def _items(source: str) -> Iterator[tuple[str, str]]:
     elif not Path(source).is_file():
         raise PGAError(f"There is no file {source!r}. --ag-news takes hf:DATASET[:CONFIG[:SPLIT]], a CSV or generated.")
     else:
-        rows = (row for row in csv.reader(text_lines(Path(source))) if "".join(row).strip())
-        for number, row in zip(count(1), rows):
-            if len(row) == 3 and row[0].strip().isdecimal():
-                yield f"{row[1]} {row[2]}", row[0].strip()
-            elif number > 1:  # some copies have a header
-                raise PGAError(
-                    f"Row {number} of {source} is not class number, title, description, with commas between."
-                )
+        yield from _read(TextFile(Path(source)), None, _read_csv)
 
 
 def labelled_texts(source: str, n: int, classes: int = 4) -> tuple[list[str], list[str]]:

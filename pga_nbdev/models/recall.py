@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['recall_sizes', 'recall_contexts']
 
-# %% ../../nbs/models/36a_recall.ipynb #559f2139
+# %% ../../nbs/models/36a_recall.ipynb #90bbbcd2
 import hashlib
 import json
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ from ..core.errors import PGAError
 from ..core.options import Options
 from .cache import Shelf, recall_shelf
 from .checkpoints import Checkpoint
-from .contexts import Contexts, choose_contexts
+from .contexts import Contexts, _as_json, choose_contexts
 from .texts import Texts, is_on_disk, read_texts, source_label
 
 # %% ../../nbs/models/36a_recall.ipynb #fef1a35b
@@ -49,12 +49,15 @@ def recall_sizes(checkpoint: Checkpoint | None, options: Options, read: Callable
             _keep(shelf, "sizes", sizes)
     return dict(sizes)
 
-# %% ../../nbs/models/36a_recall.ipynb #23d1c347
-def _keys_so_far(texts: Texts, column: str | None) -> Iterator[str]:
+# %% ../../nbs/models/36a_recall.ipynb #6a93da75
+def _keys_so_far(texts: Texts, options: Options) -> Iterator[str]:
     digest = hashlib.sha256()
+    notes: list[str] = []
+    hashed = 0
     with suppress(PGAError):  # a fault in the texts is for `choose_contexts` to report, if it gets that far
-        for count, item in enumerate(read_texts(texts, column), 1):
-            digest.update(json.dumps(item, default=str).encode() + b"\n")
+        for count, item in enumerate(read_texts(texts, options.column, options.encoding, notes), 1):
+            digest.update(_as_json(item, count) + "".join(notes[hashed:]).encode(errors="replace") + b"\n")
+            hashed = len(notes)
             yield f"{count}-{digest.hexdigest()[:32]}"
 
 
@@ -68,10 +71,10 @@ def recall_contexts(
     if not rereadable or not (shelf := _shelf(checkpoint, options, source_label(texts), decisive)):
         return choose_contexts(texts, [tokenizer()], options)[0]
     held = shelf.held()
-    for key in islice(_keys_so_far(texts, options.column), max((int(key.split("-")[0]) for key in held), default=0)):
+    for key in islice(_keys_so_far(texts, options), max((int(key.split("-")[0]) for key in held), default=0)):
         if key in held and (found := _read(shelf, key)):
             return Contexts(**found | {"notes": tuple(found["notes"])})
     (contexts,) = choose_contexts(texts, [tokenizer()], options)
-    for key in islice(_keys_so_far(texts, options.column), contexts.text_index[-1], contexts.text_index[-1] + 1):
+    for key in islice(_keys_so_far(texts, options), contexts.text_index[-1], contexts.text_index[-1] + 1):
         _keep(shelf, key, vars(contexts))
     return contexts

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Texts', 'BUILTIN_FILE', 'hub_records', 'source_label', 'is_on_disk', 'read_texts']
 
-# %% ../../nbs/models/31_texts.ipynb #ef0f9cb7
+# %% ../../nbs/models/31_texts.ipynb #bf6a465a
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -13,9 +13,10 @@ from typing import Any
 
 import pga_nbdev
 from ..core.errors import PGAError, first_line, require
-from .files import from_records, read_path
+from ..core.files import _printable
+from .files import _without_nulls, from_records, read_path
 
-# %% ../../nbs/models/31_texts.ipynb #79957bb5
+# %% ../../nbs/models/31_texts.ipynb #fc12e592
 Texts = str | os.PathLike[str] | Iterable[Any]
 BUILTIN_FILE = Path(pga_nbdev.__file__).parent / "data" / "builtin.jsonl"
 _NAMED = {"openwebtext": "hf:Skylion007/openwebtext"}
@@ -42,7 +43,7 @@ def source_label(texts: Texts) -> str:
         return "a Python iterable"
     if texts == "builtin":
         return "builtin (model-generated)"
-    return str(texts) if str(texts).startswith("hf:") else Path(texts).absolute().name
+    return _printable(str(texts) if str(texts).startswith("hf:") else Path(texts).absolute().name)
 
 
 def is_on_disk(texts: Texts) -> bool:
@@ -52,21 +53,23 @@ def is_on_disk(texts: Texts) -> bool:
     return texts == "builtin" or os.path.isfile(path := os.path.expanduser(texts)) or os.path.isdir(path)
 
 
-def read_texts(texts: Texts, column: str | None = None) -> Iterator[Any]:
-    "The items of a source, lazily and in order."
+def read_texts(
+    texts: Texts, column: str | None = None, encoding: str | None = None, notes: list[str] | None = None
+) -> Iterator[Any]:
+    "The items of a source, lazily and in order. Remarks on how they were read are added to `notes`."
     if isinstance(texts, str):
         texts = BUILTIN_FILE if texts == "builtin" else _NAMED.get(texts, texts)
     if isinstance(texts, str) and texts.startswith("hf:"):
-        return from_records(hub_records(texts), column, texts)
+        return map(_without_nulls, from_records(hub_records(texts), column, texts, notes))
     if isinstance(texts, str | os.PathLike):
         if not str(texts) or not os.path.exists(path := os.path.expanduser(texts)):
             raise PGAError(
                 f"There is no file or folder {str(texts)[:200]!r}. Texts are builtin, openwebtext, "
                 "hf:DATASET[:CONFIG[:SPLIT]], a path or, in Python, a list."
             )
-        return read_path(Path(path), column)
+        return read_path(Path(path), column, None if texts is BUILTIN_FILE else encoding, notes)
     if hasattr(texts, "columns") and hasattr(texts, "to_dict"):  # a data frame iterates over its column names
-        return from_records(texts.to_dict("records"), column, "The data frame")
+        return from_records(texts.to_dict("records"), column, "The data frame", notes)
     if isinstance(texts, Mapping | bytes) or not isinstance(texts, Iterable):
         raise PGAError(f"texts must be a source's name, a path or a list of texts, not {type(texts).__name__}.")
-    return from_records(texts, column, "The list of texts")
+    return from_records(texts, column, "The list of texts", notes)
