@@ -46,7 +46,7 @@ def test_the_columns_by_hand():
     row = summarise(Scores(np.array([0.42, 0.6]), null, {})).iloc[0]
     z = 0.17 / np.sqrt(0.05 / 3)
     assert [row.gap, row.z, row.z_se] == pytest.approx([0.17, z, np.sqrt(1 / 4 + z**2 / 6)])
-    assert (row.p, row.p_adj) == (1 / 5, 2 / 5)  # the last draw is further out in the other layer
+    assert (row.p, row.p_adj) == (1 / 5, 3 / 5)  # among all five, the first draw is further out, as is the other's last
 
 
 def test_the_seed_alone_decides_the_draws(monkeypatch):

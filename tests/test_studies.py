@@ -41,7 +41,8 @@ def test_diagnose_finds_a_planted_cause(masked):
     assert masked.profile.masked == [1, 2] and masked.causes.restoring_ccr.between(3, 5).all()
     assert (masked.components.query("component <= 3").overlap < 0.05).all()
     verdict = masked.verdicts.iloc[1]
-    assert verdict.sign == "below chance" and not verdict.holds and "CCR-5" in verdict.overturned_by
+    assert verdict.sign == "below chance" and "CCR" not in verdict.verdict and "matched" not in verdict.verdict
+    assert "Under 'distinct last tokens', n differs" in " ".join(masked.profile.notes)
     assert "k = 50' was not run" in " ".join(masked.profile.notes)
     assert json.loads(json.dumps(masked.to_dict(), allow_nan=False))["summary"] == masked.summary()
 
@@ -89,11 +90,12 @@ def test_the_lens_against_torch():
     assert row.agreement == pytest.approx((lens.argmax(1) == final.argmax(1)).float().mean().item())
 
 
-def test_a_bootstrap_goes_on_from_its_cached_resamples(folder, monkeypatch):
-    wanted, asked, resample = pga.measure(folder, **SMALL, bootstrap=14, cache=False), [], measurement.resample_layers
-    pga.measure(folder, **SMALL, bootstrap=11)
-    monkeypatch.setattr(measurement, "resample_layers", lambda *given: asked.extend(given[-1]) or resample(*given))
-    assert pga.measure(folder, **SMALL, bootstrap=14).table.equals(wanted.table) and asked == [11, 12, 13]
+def test_a_comparison_goes_on_from_its_cached_resamples(folder, other_folder, monkeypatch):
+    models, asked, resample = (folder, other_folder), [], measurement.resample_scores
+    wanted = pga.compare(*models, **SMALL, bootstrap=6, cache=False)
+    pga.compare(*models, **SMALL, bootstrap=4)
+    monkeypatch.setattr(measurement, "resample_scores", lambda *given: asked.extend(given[3]) or resample(*given))
+    assert pga.compare(*models, **SMALL, bootstrap=6).table.equals(wanted.table) and asked == [4, 5, 4, 5]
 
 
 def test_the_identity_projection_changes_nothing_and_a_full_swap_arrives(folder):

@@ -72,61 +72,65 @@ def cosine_distances(states: Array) -> Array:
         return distances
     return np.asarray(squareform(squareform(distances)[np.ix_(group, group)], checks=False))
 
-# %% ../../nbs/method/13_ranks.ipynb #c80c5ec7
+# %% ../../nbs/method/13_ranks.ipynb #91e75835
 @numba.njit(cache=True, nogil=True)
-def _pack(values: Array, low: float, scale: float, bits: int) -> Array:
-    keys = np.arange(len(values))
-    for i in range(len(values) if scale else 0):
-        keys[i] += np.int64((values[i] - low) * scale) << bits
-    return keys
+def _deal(values: Array, low: float, scale: float) -> tuple[Array, Array]:
+    "The indices of `values` by bucket, and where each bucket ends."
+    ends = np.zeros(len(values) + 2, np.uint32)
+    order = np.empty(len(values), np.uint32)
+    for value in values:
+        ends[(int((value - low) * scale) if scale else 0) + 1] += 1
+    for i in range(1, len(ends)):
+        ends[i] += ends[i - 1]
+    for i in range(len(values)):
+        bucket = int((values[i] - low) * scale) if scale else 0
+        order[ends[bucket]] = i
+        ends[bucket] += 1
+    return order, ends
 
 
 @numba.njit(cache=True, nogil=True)
-def _rank_exactly(values: Array, order: Array, weights: Array, below: float, total: float, ranks: Array) -> float:
-    "Rank the values at `order`, which have a weight of `below` beneath them. Gives the weight up to their top."
-    order = order[np.argsort(values[order], kind="mergesort")]
+def _order(values: Array, low: float, scale: float) -> Array:
+    order, ends = _deal(values, low, scale)
     start = 0
+    for end in ends:
+        stop = np.int64(end)
+        if stop - start > 48:
+            order[start:stop] = order[start:stop][np.argsort(values[order[start:stop]], kind="mergesort")]
+        for i in range(start + 1, stop):  # an insertion sort
+            index = order[i]
+            place = i
+            while place > start and values[order[place - 1]] > values[index]:
+                order[place] = order[place - 1]
+                place -= 1
+            order[place] = index
+        start = stop
+    return order
+
+# %% ../../nbs/method/13_ranks.ipynb #d34ab5db
+@numba.njit(cache=True, nogil=True)
+def _fill_ranks(values: Array, order: Array, weights: Array, ranks: Array) -> None:
+    total = 0.0
+    for weight in weights:
+        total += weight
+    below, start = 0.0, 0
     while start < len(order):
-        stop = start + 1
+        stop, tied = start + 1, np.float64(weights[order[start]])
         while stop < len(order) and values[order[stop]] == values[order[start]]:
+            tied += weights[order[stop]]
             stop += 1
-        tied = weights[order[start:stop]].astype(np.float64).sum()
-        ranks[order[start:stop]] = (below + tied / 2) / total - 0.5
-        below += tied
-        start = stop
-    return below
+        for i in range(start, stop):
+            ranks[order[i]] = (below + tied / 2) / total - 0.5
+        below, start = below + tied, stop
 
 
-@numba.njit(cache=True, nogil=True)
-def _fill_ranks(values: Array, keys: Array, bits: int, weights: Array, total: float, ranks: Array) -> None:
-    mask = (1 << bits) - 1
-    below = 0.0
-    start = 0
-    while start < len(keys):
-        stop = start + 1
-        while stop < len(keys) and keys[stop] >> bits == keys[start] >> bits:
-            stop += 1
-        if stop == start + 1:
-            weight = np.float64(weights[keys[start] & mask])
-            ranks[keys[start] & mask] = (below + weight / 2) / total - 0.5
-            below += weight
-        else:
-            below = _rank_exactly(values, keys[start:stop] & mask, weights, below, total, ranks)
-        start = stop
-
-# %% ../../nbs/method/13_ranks.ipynb #6e297137
 def centred_ranks(values: Array, weights: Array | None = None, out: Array | None = None) -> Array:
     "Average ranks, scaled to run from −½ to ½."
     ranks = np.empty(len(values)) if out is None else out
-    if not len(values):
-        return ranks
-    weights = np.ones(len(values), np.float32) if weights is None else weights
-    bits = len(values).bit_length()
-    low = float(values.min())
-    span = float(values.max()) - low
-    keys = _pack(values, low, 2.0 ** (62 - bits) / span if 1e-280 < span < np.inf else 0.0, bits)
-    keys.sort()
-    _fill_ranks(values, keys, bits, weights, float(weights.sum(dtype=np.float64)), ranks)
+    low = float(values.min()) if len(values) else 0.0
+    span = float(values.max()) - low if len(values) else 0.0
+    order = _order(values, low, (len(values) - 1) / span if 1e-280 < span < np.inf else 0.0)
+    _fill_ranks(values, order, np.ones(len(values), np.float32) if weights is None else weights, ranks)
     return ranks
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROLS', 'ANALYSES', 'needs', 'all_controls', 'findings', 'controls_figure']
 
-# %% ../../nbs/paper/87_controls.ipynb #6995c788
+# %% ../../nbs/paper/87_controls.ipynb #f35d81fc
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,15 @@ from ..core.settings import Settings
 from .scale import CORRECTIONS, PROFILES, masked_rows
 from .stability import SWEEP
 from .unembedding import EMBEDDING
-from ..results.diagnosis import AS_MEASURED, EMBEDDING_CONTROL, z_by_control
-from ..results.plots import draw_heat_map, z_colour_bar
+from ..results.diagnosis import _SAME, AS_MEASURED, EMBEDDING_CONTROL, _asks, _draw_controls
+from ..results.plots import z_colour_bar
 from ..results.theme import new_figure, short_name
 from ..studies.chapter import ABOUT, per_model
 from ..studies.diagnosing import control_options, score_controls
 from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
 
-# %% ../../nbs/paper/87_controls.ipynb #47f7ddab
+# %% ../../nbs/paper/87_controls.ipynb #6a2e83e9
 _FURTHER = ("CCR-0", "centered readout", "folded readout", "distinct last tokens", "matched null")
 
 
@@ -53,7 +53,8 @@ def all_controls(further: pd.DataFrame, *others: pd.DataFrame) -> pd.DataFrame:
         corrections.assign(control=corrections.ccr.map("CCR-{:.0f}".format)),
     ]
     rows = pd.concat([*named, further, embedding.assign(control=EMBEDDING_CONTROL)], ignore_index=True)
-    return rows.loc[rows.model.isin(further.model), [*ABOUT, "control", "layer", "gap", "z"]]
+    rows["asks"] = rows.control.map(_asks)
+    return rows.loc[rows.model.isin(further.model), [*ABOUT, "control", "asks", "layer", "gap", "z"]]
 
 
 def _rules(rows: pd.DataFrame) -> dict[str, Any]:
@@ -68,7 +69,7 @@ def _rules(rows: pd.DataFrame) -> dict[str, Any]:
 
 def findings(rows: pd.DataFrame) -> pd.DataFrame:
     "Per model and finding that is true as measured: under how many controls it holds, and those that overturn it."
-    table, found = per_model(rows[rows.control != EMBEDDING_CONTROL], _rules, "control"), []
+    table, found = per_model(rows[rows.control.map(_asks) == _SAME], _rules, "control"), []
     for _, group in table.groupby("model", sort=False):
         holds = group.drop(columns=ABOUT).set_index("control")
         for finding in holds.columns[holds.loc[AS_MEASURED]]:
@@ -88,7 +89,7 @@ def controls_figure(rows: pd.DataFrame) -> Figure:
     figure = new_figure(12.5, 3.5 * -(-len(groups) // 2) + 0.4)
     axes = figure.subplots(-(-len(groups) // 2), min(2, len(groups)), squeeze=False).ravel()
     for ax, (model, group) in zip(axes, groups, strict=False):
-        image = draw_heat_map(z_by_control(group).rename_axis(None), ax, numbers=True, colour_bar=False)
+        image = _draw_controls(group, ax, colour_bar=False)
         ax.set_title(short_name(model))
     for ax in axes[len(groups) :]:
         ax.axis("off")

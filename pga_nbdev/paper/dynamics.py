@@ -26,12 +26,13 @@ from ..studies.jobs import Job, Need, step_of
 from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum, score_states
 
-# %% ../../nbs/paper/73_dynamics.ipynb #a848dead
+# %% ../../nbs/paper/73_dynamics.ipynb #ee942b04
 def _checkpoint(job: Job) -> pd.DataFrame:
     states, options = job.states(loss=True), job.options
     parts = component_table(states.hidden, readout_spectrum(states.subject).top(options.k), options.ccr + 1)
     dark = 1 - parts.pivot(index="layer", columns="component", values="overlap")
-    return score_states(states, options).table.assign(
+    table = score_states(states, options).table.drop(columns="p_adj")
+    return table.assign(
         step=step_of(job.checkpoint or ""),
         dark_overlap=dark[1],
         dark_overlap_after_ccr=dark[options.ccr + 1],
@@ -56,6 +57,7 @@ def by_step(rows: pd.DataFrame) -> pd.DataFrame:
         if len(names) > 1:
             note(f"These checkpoints have the same weights: {', '.join(names)}.")
     table = rows.assign(model=rows.model.str.split("@").str[0], step=rows.step.astype(int))
+    table = table.drop(columns="p_adj", errors="ignore")
     return pd.concat([group.sort_values(["step", "layer"]) for _, group in table.groupby("model", sort=False)])
 
 

@@ -19,7 +19,7 @@ from ..studies.chapter import plot_by_depth
 from ..studies.jobs import Need
 from ..studies.ledger import needs_of
 
-# %% ../../nbs/paper/70_question.ipynb #c92ee4a4
+# %% ../../nbs/paper/70_question.ipynb #57c68e7f
 ANALYSES = [PROFILES]
 
 
@@ -54,7 +54,7 @@ def _diagram(ax: Axes) -> None:
 
 def headline(profiles: pd.DataFrame) -> pd.DataFrame:
     "The rows of Figure 1."
-    return suite(profiles).drop(columns=["p", "p_adj"])
+    return suite(profiles).drop(columns=["p", "p_adj"], errors="ignore")
 
 
 def figure1(rows: pd.DataFrame) -> Figure:

@@ -23,21 +23,25 @@ from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import score_states
 
-# %% ../../nbs/paper/71_scale.ipynb #124fe310
+# %% ../../nbs/paper/71_scale.ipynb #e3d1bc7f
 def _profile(job: Job) -> pd.DataFrame:
-    return score_states(job.states(), job.options).table
+    return score_states(job.states(), job.options).table.drop(columns="p_adj")
+
+
+def _significance(job: Job) -> pd.DataFrame:
+    return score_states(job.states(), job.options).table[["layer", "p_adj"]]
 
 
 def _stronger_corrections(job: Job) -> pd.DataFrame:
     states = job.states()
-    return pd.concat(
-        [score_states(states, replace(job.options, ccr=m)).table.assign(ccr=m) for m in job.numbers("orders")]
-    )
+    tables = [score_states(states, replace(job.options, ccr=m)).table.assign(ccr=m) for m in job.numbers("orders")]
+    return pd.concat(tables).drop(columns="p_adj")
 
 
 PROFILES = Analysis("profiles", "main", _profile)
 CORRECTIONS = Analysis("corrections", "ccr", _stronger_corrections, keys=("orders",))
-ANALYSES = [PROFILES, CORRECTIONS]
+_SIGNIFICANCE = Analysis("significance", "significance", _significance)
+ANALYSES = [PROFILES, CORRECTIONS, _SIGNIFICANCE]
 
 
 def needs(settings: Settings, out: Path | None = None) -> list[Need]:
@@ -86,7 +90,9 @@ def table2(profiles: pd.DataFrame) -> pd.DataFrame:
 
 def by_order(profiles: pd.DataFrame, corrections: pd.DataFrame, order: int = 1) -> pd.DataFrame:
     "The rows of Figure 2: every layer at every CCR order."
-    return pd.concat([profiles.assign(ccr=order), corrections], ignore_index=True).drop(columns=["p", "p_adj"])
+    return pd.concat([profiles.assign(ccr=order), corrections], ignore_index=True).drop(
+        columns=["p", "p_adj"], errors="ignore"
+    )
 
 
 def figure2(rows: pd.DataFrame) -> Figure:

@@ -24,7 +24,7 @@ from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum, score_states
 
-# %% ../../nbs/paper/80_unembedding.ipynb #73f056a5
+# %% ../../nbs/paper/80_unembedding.ipynb #f1b84a8d
 def _spectrum(job: Job) -> pd.DataFrame:
     raw, centred = (readout_spectrum(job.subject, readout) for readout in ("raw", "centered"))
     ranks = np.unique([*np.geomspace(1, len(raw.share), 50).round().astype(int), job.options.k])
@@ -36,7 +36,7 @@ def _spectrum(job: Job) -> pd.DataFrame:
 
 
 def _embedding(job: Job) -> pd.DataFrame:
-    table = score_states(job.states(), replace(job.options, readout="embedding")).table
+    table = score_states(job.states(), replace(job.options, readout="embedding")).table.drop(columns="p_adj")
     bases = [readout_spectrum(job.subject, readout).top(job.options.k) for readout in ("raw", "embedding")]
     return table.assign(overlap=subspace_overlap(*bases), chance=job.options.k / len(bases[0]))
 
@@ -68,7 +68,7 @@ def figure6(rows: pd.DataFrame) -> Figure:
 
 def both_readouts(embedding: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
     "Per layer: z of the input embedding beside z of the unembedding."
-    ours = embedding.drop(columns=["rho", "null_mean", "null_std", "gap", "z_se", "p", "p_adj"])
+    ours = embedding.drop(columns=["rho", "null_mean", "null_std", "gap", "z_se", "p", "p_adj"], errors="ignore")
     return ours.rename(columns={"z": "z_embedding"}).merge(profiles[["model", "layer", "z"]])
 
 

@@ -42,9 +42,9 @@ def agrees(ours: float, paper: float, rule: str) -> bool:
     "Does our value match the paper's, under `rule`?"
     return bool(_RELATIONS[rule](ours, paper) if rule in _RELATIONS else abs(ours - paper) <= _TOLERANCES[rule](paper))
 
-# %% ../../nbs/results/46_published.ipynb #0dca93b8
+# %% ../../nbs/results/46_published.ipynb #ba0907e0
 def _rows_of(claim: Any, table: pd.DataFrame | None) -> pd.DataFrame:
-    if table is None or not (table.status == "ok").any():
+    if table is None or claim.column not in table or not (table.status == "ok").any():
         return pd.DataFrame()
     rows = table[(table.status == "ok") & table.model.isin(claim.model.split())]
     return (rows.query(claim.where) if claim.where else rows).dropna(subset=claim.column)

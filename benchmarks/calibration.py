@@ -1,0 +1,120 @@
+"""How often each statistic does what it claims: python benchmarks/calibration.py [intervals differences p]
+
+Every part is a seeded simulation on made-up layers, where fresh samples can be had at will. The truth of an interval
+is the mean estimate over fresh samples. tests/test_calibration.py runs small versions of the same functions.
+"""
+
+import argparse
+import os
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from pga_nbdev.core.arrays import Array
+from pga_nbdev.core.options import Options
+from pga_nbdev.method._intervals import jackknife, with_jackknife
+from pga_nbdev.method.bootstrap import bootstrap, percentile_intervals
+from pga_nbdev.method.nulls import null_bases
+from pga_nbdev.method.score import _answer, _Question, score_layers, summarise
+from pga_nbdev.results.profile import Profile
+from pga_nbdev.studies.comparing import _differences
+
+WIDTH, K = 64, 8
+READOUT = np.eye(WIDTH)[:, :K]
+AXIS = np.arange(WIDTH)
+# The last axis is the one that CCR removes. Bright layers vary most inside the readout, and dark ones outside it.
+SCALES = {
+    "bright": np.select([AXIS < K, AXIS == WIDTH - 1], [1.6, 8], 1),
+    "dark": np.select([AXIS == WIDTH - 1, AXIS >= WIDTH - 5], [8, 3], 1),
+}
+
+
+def fresh(kind: str, count: int, n: int, rng: np.random.Generator) -> Array:
+    """`count` samples of a planted layer. `heavy` is the bright one with Student's t of 3 degrees in each entry."""
+    if kind == "heavy":
+        return rng.standard_t(3, (count, n, WIDTH)) * SCALES["bright"]
+    return rng.standard_normal((count, n, WIDTH)) * SCALES[kind]
+
+
+def covered(table: pd.DataFrame, name: str, truth: float) -> float:
+    return float(((table[f"{name}_low"] <= truth) & (truth <= table[f"{name}_high"])).mean())
+
+
+def interval_rates(kind: str, n: int, null: str, runs: int, percentiles: bool = False) -> dict[str, float]:
+    """The coverage of the intervals of z and the gap."""
+    rng = np.random.default_rng([0, n])
+    options = Options(k=K, n_null=20, null=null, bootstrap=20)
+    samples = fresh(kind, 2 * runs, n, rng)
+    scores = score_layers(samples, READOUT, options)
+    table = summarise(scores)
+    if percentiles:
+        found = table[:runs].join(percentile_intervals(bootstrap(samples[:runs], READOUT, options, range(100))))
+    else:
+        drawn = np.isfinite(scores.null[:runs, 0])
+        found = with_jackknife(table[:runs], jackknife(samples[:runs], READOUT, options, range(20), "cpu", drawn))
+    return {name: covered(found, name, table[name].mean()) for name in ("z", "gap")}
+
+
+def difference_rates(kind: str, n: int, null: str, runs: int) -> dict[str, float]:
+    """The coverage of `compare`'s intervals. Model B is model A with its readout's axes stretched, and some noise."""
+    rng = np.random.default_rng([1, n])
+    options = Options(k=K, n_null=20, null=null)
+    first = fresh(kind, 2 * runs, n, rng)
+    second = first * np.where(AXIS < K, 1.15, 1) + 0.5 * rng.standard_normal(first.shape)
+    scores = [score_layers(samples, READOUT, options) for samples in (first, second)]
+    a, b = (summarise(each) for each in scores)
+    profiles = [Profile(table[:runs], each.null[:runs]) for table, each in zip((a, b), scores, strict=True)]
+    resampled = [bootstrap(samples[:runs], READOUT, options, range(50)) for samples in (first, second)]
+    found = _differences(*profiles, resampled)
+    return {name: covered(found, f"delta_{name}", (b[name] - a[name]).mean()) for name in ("z", "gap")}
+
+
+def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, float]:
+    """How often a random readout gets p ≤ 0.05 in a layer, and p_adj ≤ 0.05 in any, over layers with unlike spectra."""
+    rng = np.random.default_rng(2)
+    options = Options(k=16, n_null=draws, null=null)
+    tables = []
+    for batch in range(runs // 10):  # ten readouts share each set of states and draws
+        states = [rng.standard_normal((40, 96)) / np.arange(1, 97) ** power for power in np.linspace(0, 0.5, layers)]
+        states = [layer[:, rng.permutation(96)] for layer in states]
+        seeded = replace(options, seed=batch)
+        readouts = null_bases(96, 16, 10, seed=10**6 + batch)
+        questions = [_Question(dict.fromkeys(range(layers), readout), seeded) for readout in readouts]
+        tables += [summarise(scores) for scores in _answer(states, questions, "cpu")]
+    return {
+        "p": float(np.mean([(table.p <= 0.05).mean() for table in tables])),
+        "p_adj": float(np.mean([(table.p_adj <= 0.05).any() for table in tables])),
+    }
+
+
+def intervals() -> None:
+    """Coverage of the 95% intervals of z and the gap"""
+    for n, runs in ((100, 300), (300, 150), (1000, 100)):
+        for kind in ("bright", "dark", "heavy"):
+            for null in ("uniform", "analytic"):
+                print(f"  {kind}, n = {n}, {null}, {runs} samples:", interval_rates(kind, n, null, runs), flush=True)
+    print("  the paper's percentiles, bright, n = 100, 100 samples:", interval_rates("bright", 100, "uniform", 100, True))
+
+
+def differences() -> None:
+    """Coverage of the 95% intervals of compare"""
+    for kind in ("bright", "dark", "heavy"):
+        for null in ("uniform", "analytic"):
+            print(f"  {kind}, n = 100, {null}, 100 samples:", difference_rates(kind, 100, null, 100), flush=True)
+
+
+def p() -> None:
+    """The share of random readouts at or below 0.05"""
+    for null, draws in (("uniform", 20), ("uniform", 100), ("analytic", 100)):
+        print(f"  {null}, n_null = {draws}, 2,000 readouts:", p_rates(null, draws, 2000), flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (intervals, differences, p)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="by default, all")
+    os.environ["TQDM_DISABLE"] = "1"
+    for name in parser.parse_args().parts or parts:
+        print(f"{name}: {parts[name].__doc__}")
+        parts[name]()

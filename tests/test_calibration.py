@@ -1,0 +1,27 @@
+"""Small versions of benchmarks/calibration.py: each statistic that claims a rate shows it."""
+
+import runpy
+
+import pytest
+from helpers import ROOT
+
+SIMULATE = runpy.run_path(str(ROOT / "benchmarks" / "calibration.py"))
+
+
+@pytest.mark.parametrize(("kind", "null"), [("bright", "uniform"), ("dark", "analytic"), ("heavy", "analytic")])
+def test_intervals_cover(kind, null):
+    assert min(SIMULATE["interval_rates"](kind, 100, null, runs=50).values()) >= 0.88
+
+
+def test_the_simulation_can_tell_an_interval_that_does_not_cover():
+    assert SIMULATE["interval_rates"]("bright", 100, "uniform", runs=12, percentiles=True)["z"] < 0.8
+
+
+def test_the_intervals_of_a_difference_cover():
+    assert min(SIMULATE["difference_rates"]("bright", 60, "analytic", runs=20).values()) >= 0.85
+
+
+@pytest.mark.parametrize("null", ["uniform", "analytic"])
+def test_a_random_readout_is_seldom_significant(null):
+    rates = SIMULATE["p_rates"](null, draws=20, runs=400)
+    assert 0.03 < rates["p"] < 0.07 and 0.02 < rates["p_adj"] < 0.085
