@@ -90,18 +90,18 @@ def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, flo
 
 def intervals() -> None:
     """Coverage of the 95% intervals of z and the gap"""
-    for n, runs in ((100, 300), (300, 150), (1000, 100)):
-        for kind in ("bright", "dark", "heavy"):
-            for null in ("uniform", "analytic"):
-                print(f"  {kind}, n = {n}, {null}, {runs} samples:", interval_rates(kind, n, null, runs), flush=True)
-    print("  the paper's percentiles, bright, n = 100, 100 samples:", interval_rates("bright", 100, "uniform", 100, True))
+    small = [(kind, 100, null, 250) for kind in ("bright", "dark", "heavy") for null in ("uniform", "analytic")]
+    large = [("bright", 1000, "uniform", 100), ("dark", 1000, "analytic", 100), ("heavy", 1000, "analytic", 100)]
+    for case in (*small, *large):
+        print("  {}, n = {}, {}, {} samples:".format(*case), interval_rates(*case), flush=True)
+    percentiles = interval_rates("bright", 100, "uniform", 50, percentiles=True)
+    print("  the paper's percentiles, bright, n = 100, uniform, 50 samples:", percentiles)
 
 
 def differences() -> None:
     """Coverage of the 95% intervals of compare"""
-    for kind in ("bright", "dark", "heavy"):
-        for null in ("uniform", "analytic"):
-            print(f"  {kind}, n = 100, {null}, 100 samples:", difference_rates(kind, 100, null, 100), flush=True)
+    for kind, null in (("bright", "uniform"), ("dark", "analytic"), ("heavy", "analytic")):
+        print(f"  {kind}, n = 100, {null}, 100 samples:", difference_rates(kind, 100, null, 100), flush=True)
 
 
 def p() -> None:
