@@ -605,6 +605,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'pga_nbdev/models/subject.py'),
                                           'pga_nbdev.models.subject._check_causal': ( 'models/subject.html#_check_causal',
                                                                                       'pga_nbdev/models/subject.py'),
+                                          'pga_nbdev.models.subject._config_is_enough': ( 'models/subject.html#_config_is_enough',
+                                                                                          'pga_nbdev/models/subject.py'),
                                           'pga_nbdev.models.subject._head_arrays': ( 'models/subject.html#_head_arrays',
                                                                                      'pga_nbdev/models/subject.py'),
                                           'pga_nbdev.models.subject._tokenizer_in': ( 'models/subject.html#_tokenizer_in',

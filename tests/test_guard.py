@@ -98,6 +98,16 @@ def test_an_adapter_with_its_own_vocabulary(vocab, more, tmp_path):
         pga.extract(folder, [[5, vocab]], min_tokens=1)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "more", [{"trainable_token_indices": [VOCAB]}, {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}]
+)
+def test_added_tokens_on_a_tied_model(more, tmp_path):
+    model, folder = adapt(tmp_path, lora(**more), tiny_model("llama", tie_word_embeddings=True), VOCAB + 5)
+    for given in (model, folder):
+        assert assert_right(given, model, [*IDS, [5, VOCAB]]).head.tied
+
+
 def test_added_tokens_whose_rows_were_not_saved_are_refused(tmp_path):
     _, folder = adapt(tmp_path, lora(modules_to_save=["embed_tokens"]), vocab=VOCAB + 5, save_embedding_layers=False)
     with pytest.raises(pga.PGAError, match="added tokens, but lacks their rows"):
@@ -200,6 +210,23 @@ def test_blocks_that_run_twice():
     with states.subject.running() as adapter:  # a patch at the second visit leaves the first alone
         patched = patcher(adapter, IDS[0])(IDS[0], np.array([0, 2]), states.hidden[[0, 2], 0])
     np.testing.assert_allclose(patched, states.hidden[[-1, -1], 0], atol=1e-4)
+
+
+def test_a_checkpoint_that_loops_announces_the_layers_that_run(tmp_path):
+    loop = {"n_input_layers": 1, "n_output_layers": 1, "n_recurrent_layers": 1, "n_recurrent_loops": 3}
+    model = tiny_model("dory", num_key_value_heads=2, **loop)
+    model.save_pretrained(tmp_path)
+    assert Subject(tmp_path, Options()).shape == (6, 32)
+    assert_right(tmp_path, model)
+
+
+def test_a_second_stream_that_joins_at_the_final_norm_is_refused():
+    model = tiny_model("llama")
+    norm = model.model.norm
+    norm.forward = lambda states, other: type(norm).forward(norm, states + other)
+    norm.register_forward_pre_hook(lambda _, args: (args[0], args[0].flip(-1)))
+    with pytest.raises(pga.PGAError, match="several residual streams"):
+        pga.extract(model, IDS, min_tokens=1)
 
 
 def test_states_that_do_not_enter_the_blocks_come_from_the_models_own_list(caplog):

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['build']
 
-# %% ../../nbs/models/35b_building.ipynb #2b6cc2a1
+# %% ../../nbs/models/35b_building.ipynb #7724572b
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -61,7 +62,7 @@ def _plain(checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str, *
         )
     return model if "device_map" in options else model.to(device)
 
-# %% ../../nbs/models/35b_building.ipynb #f7aade53
+# %% ../../nbs/models/35b_building.ipynb #ac5892b4
 def _make_room(base: Any, checkpoint: Checkpoint) -> bool:
     "Resize the vocabulary to the adapter's, if that differs."
     ends = (base.get_input_embeddings(), base.get_output_embeddings())
@@ -96,8 +97,9 @@ def _misfits(model: Any, base: Any, folder: str) -> list[str]:
     report = model.load_adapter(
         folder, "default", key_mapping=None if model.active_peft_config.is_prompt_learning else renamed
     )
-    # With the embedding layers, PEFT saves a second copy of each module that was trained whole.
-    return [*report.missing_keys, *(name for name in report.unexpected_keys if ".modules_to_save." not in name)]
+    # With the embedding layers, PEFT saves a second copy of what it trained in them.
+    spare = [name for name in report.unexpected_keys if not re.search(r"\.(modules_to_save|token_adapter)\.", name)]
+    return [*report.missing_keys, *spare]
 
 
 def _adapted(base: Any, checkpoint: Checkpoint) -> Any:

@@ -39,7 +39,7 @@ def agrees(stack: Stack, contexts: Sequence[Sequence[int]], other: Array, alone:
     nudged = np.concatenate([stack.rows([ids], change=_nudged)[0] for ids in contexts])
     return bool((errors <= negligible + 3 * _errors(nudged, alone)).all())
 
-# %% ../../nbs/models/34c_guard.ipynb #7cf1d3fa
+# %% ../../nbs/models/34c_guard.ipynb #80cc96f7
 def invocation(stack: Stack) -> list[int]:
     "The tokens that switch an adapter on."
     adapters = getattr(stack.owner, "peft_config", {}).values()
@@ -71,7 +71,11 @@ def check_cache(stack: Stack) -> None:
     slots = [{getattr(module, "layer_idx", None) for module in block.modules()} - {None} for block in stack.blocks]
     if getattr(stack.config, "use_cache", False) and sum(map(len, slots)) > len(set().union(*slots)):
         ids = stack.tensor([stack.probe])
-        without, cached = (stack.run(ids, lambda *_: None, use_cache=use)[0] for use in (False, True))
+        without = stack.run(ids, lambda *_: None)[0]
+        try:
+            cached = stack.run(ids, lambda *_: None, use_cache=True)[0]
+        except PGAError:  # then it runs in one way only
+            return
         if distance(as_array(cached), as_array(without)) > rounding(stack, without.dtype):
             raise PGAError(
                 f"Blocks of this {stack.name} share a layer_idx, so its states differ with and without its key-value "

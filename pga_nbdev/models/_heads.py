@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['input_embedding', 'distance', 'rounding', 'check_finite', 'check_logits', 'find_head']
 
-# %% ../../nbs/models/34b_heads.ipynb #568332b4
+# %% ../../nbs/models/34b_heads.ipynb #c0411536
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ..core.arrays import Array
 from ..core.errors import PGAError, first_line
-from ._stack import NotFinite, Stack, as_array
+from ._stack import NotFinite, Stack, as_array, narrowed
 from .lens import Head
 
 # %% ../../nbs/models/34b_heads.ipynb #26e97a1c
@@ -66,7 +66,7 @@ def _is_tied(stack: Stack, matrix: Array) -> bool:
         return module.weight.data_ptr() == stack.output.weight.data_ptr()
     return np.array_equal(input_embedding(stack), matrix)
 
-# %% ../../nbs/models/34b_heads.ipynb #81174e06
+# %% ../../nbs/models/34b_heads.ipynb #6bd380d9
 def distance(found: Array, wanted: Array) -> float:
     "The relative error."
     return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
@@ -111,12 +111,8 @@ def find_head(stack: Stack, probe: list[int]) -> Head:
     "The model's final norm and head, checked on the context `probe`."
     rows, last, logits = stack.rows([probe], logits=None)
     wanted = as_array(logits[:, -1])
-    inputs = getattr(stack.output, "in_features", stack.width)
-    if inputs != stack.width:
-        raise PGAError(
-            f"This model projects its states from width {stack.width} to {inputs} before the head, so the unembedding "
-            "is no subspace of its layers, and Subspace PGA is not defined for it."
-        )
+    if type(stack.output) is nn.Linear and stack.output.weight.shape[1] != stack.width:
+        raise narrowed(stack.width, stack.output.weight.shape[1])
     like = next((weight for weight in stack.output.parameters() if weight.is_floating_point()), last)
     matrix, bias = _matrix_and_bias(stack.output, like.new_zeros(stack.width))
     if not np.isfinite([matrix.min(), matrix.max(), bias.min(), bias.max()]).all():

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['Subject']
 
-# %% ../../nbs/models/36b_subject.ipynb #a55d87ac
+# %% ../../nbs/models/36b_subject.ipynb #93302449
 import copy
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -32,8 +33,17 @@ from .texts import Texts
 if TYPE_CHECKING:
     from pga_nbdev.models.adapter import Adapter
 
-# %% ../../nbs/models/36b_subject.ipynb #cd1bbd18
+# %% ../../nbs/models/36b_subject.ipynb #5bf863fb
 _OTHER_DEPTHS = ("decoder_layers", "num_decoder_layers", "num_layers")
+
+
+def _config_is_enough(checkpoint: Checkpoint) -> bool:
+    "False for an adapter, a model with its own code, and one that may repeat or skip blocks."
+    if checkpoint.base or len(checkpoint._files([])) > 1:
+        return False
+    settings = checkpoint._settings("config.json")
+    names = [name for name, value in (settings | (settings.get("text_config") or {})).items() if value]
+    return not re.search("loop|cross_attention_layers", " ".join(names))
 
 
 def _check_causal(config: Any, label: str) -> None:
@@ -61,7 +71,7 @@ def _head_arrays(head: Head) -> Rows:
     settings = json.dumps({name: value for name, value in values.items() if name not in arrays})
     return arrays | {"settings": np.frombuffer(settings.encode(), np.uint8)}
 
-# %% ../../nbs/models/36b_subject.ipynb #21f4727b
+# %% ../../nbs/models/36b_subject.ipynb #1db1c7b0
 class Subject:
     "A model to measure, with the options under which it runs."
 
@@ -121,7 +131,7 @@ class Subject:
         checkpoint = self.checkpoint
         sizes = recall_sizes(checkpoint, self.options, self._stated_sizes)
         stated = all(size for name, size in sizes.items() if name != "positions")
-        if checkpoint and stated and not checkpoint.base and len(checkpoint._files([])) == 1:  # no code of its own
+        if checkpoint and stated and _config_is_enough(checkpoint):
             return sizes
         found = cached_once(self.shelf("sizes"), "sizes", self._true_sizes)
         return sizes | {name: int(size) for name, size in found.items()}
