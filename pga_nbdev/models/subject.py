@@ -71,7 +71,7 @@ def _head_arrays(head: Head) -> Rows:
     settings = json.dumps({name: value for name, value in values.items() if name not in arrays})
     return arrays | {"settings": np.frombuffer(settings.encode(), np.uint8)}
 
-# %% ../../nbs/models/36b_subject.ipynb #1db1c7b0
+# %% ../../nbs/models/36b_subject.ipynb #9811bc19
 class Subject:
     "A model to measure, with the options under which it runs."
 
@@ -198,7 +198,8 @@ class Subject:
 
     def same_weights(self, other: "Subject") -> bool:
         "Do the two hold equal tensors, in whatever files or objects? Where they differ, little is read."
-        if self.checkpoint and other.checkpoint and self.fingerprint == other.fingerprint:
+        hashed = [vars(subject.checkpoint or subject).get("fingerprint") for subject in (self, other)]
+        if hashed[0] and hashed[0] == hashed[1]:  # hashing just for this would read every file
             return True
         if self._is_adapted() != other._is_adapted() or self.shape != other.shape:
             return False
