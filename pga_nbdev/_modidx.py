@@ -677,6 +677,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'pga_nbdev/paper/discussion.py')},
             'pga_nbdev.paper.dynamics': { 'pga_nbdev.paper.dynamics._checkpoint': ( 'paper/dynamics.html#_checkpoint',
                                                                                     'pga_nbdev/paper/dynamics.py'),
+                                          'pga_nbdev.paper.dynamics._note_twins': ( 'paper/dynamics.html#_note_twins',
+                                                                                    'pga_nbdev/paper/dynamics.py'),
                                           'pga_nbdev.paper.dynamics.by_step': ( 'paper/dynamics.html#by_step',
                                                                                 'pga_nbdev/paper/dynamics.py'),
                                           'pga_nbdev.paper.dynamics.checkpoint_table': ( 'paper/dynamics.html#checkpoint_table',

@@ -72,7 +72,7 @@ SPECIAL: dict[str, dict[str, Any]] = {
         "ffn_config": {"hidden_size": 32, "ffn_hidden_size": 48},
     },
     "dots3_note_text": {"per_layer_config": {}, "layer_types": ["indexed_attention"] * 6},
-    "dots3_note_vision": {"per_layer_config": {}},
+    "dots3_note_vision_encoder": {"per_layer_config": {}},
     "falcon_h1": {"mamba_d_ssm": 64},
     "gpt_neo": {"attention_types": [[["global", "local"], 3]]},
     "kolibri1_1": {"head_dim": 16, "index_layers": [4], "kv_source_layers": list(range(6))},

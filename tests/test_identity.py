@@ -2,21 +2,24 @@
 
 import hashlib
 import json
+import re
 import shutil
 
 import numpy as np
 import peft
 import pytest
 import torch
-from helpers import tiny_model
+from helpers import tiny_model, tiny_tokenizer
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
+from pga_nbdev.core.settings import Settings
 from pga_nbdev.models import _building, extraction
 from pga_nbdev.models.checkpoints import Checkpoint
 from pga_nbdev.models.subject import Subject
+from pga_nbdev.paper.dynamics import DYNAMICS
 
 IDS = np.random.default_rng(0).integers(2, 300, (12, 10)).tolist()
 SHARDS = {"max_shard_size": "40KB"}
@@ -190,3 +193,21 @@ def test_different_weights_are_told_apart_without_loading(tmp_path, monkeypatch)
     monkeypatch.setattr(_building, "_plain", lambda *_: pytest.fail("a model was loaded"))
     for a, b in ((base, other), (base, first), (tmp_path / "first", second), (tmp_path / "first", tmp_path / "second")):
         assert not same(a, b)
+
+
+def test_equal_weights_in_other_files_are_noted(tmp_path):
+    folders = [saved(tmp_path / "a"), saved(tmp_path / "b", 1), saved(tmp_path / "c", **SHARDS)]
+    options = {"min_tokens": 1, "k": 4, "n_null": 5}
+    profiles = pga.measure_all(folders, IDS, **options)
+    assert ["same weights" in " ".join(profile.notes) for profile in profiles] == [True, False, True]
+    for other, noted in zip(folders[1:], (False, True), strict=True):
+        assert ("A and B have the same weights." in pga.compare(folders[0], other, IDS, **options).notes) == noted
+
+
+def test_the_study_of_training_notes_equal_weights_in_other_files(tmp_path, caplog):
+    for step, (seed, options) in enumerate(((0, {}), (1, {}), (0, SHARDS))):
+        tiny_tokenizer().save_pretrained(saved(tmp_path / "run" / f"step{step}", seed, **options))
+    changes = {"dynamics.models": str(tmp_path / "run"), "dynamics.checkpoints": "step0 step1 step2"}
+    sizes = {"n": "12", "min_tokens": "8", "max_tokens": "8", "k": "4", "n_null": "5"}
+    DYNAMICS.update(Settings.load("ci", None, changes | sizes), tmp_path)
+    assert re.findall(r"same weights: \S+@(\w+), \S+@(\w+)", caplog.text) == [("step0", "step2")]

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['DYNAMICS', 'ANALYSES', 'needs', 'by_step', 'one_model', 'checkpoint_table', 'figure3', 'figure4']
 
-# %% ../../nbs/paper/73_dynamics.ipynb #c44c9a5d
+# %% ../../nbs/paper/73_dynamics.ipynb #2105aafa
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.errors import note
+from ..core.errors import PGAError, note
 from ..core.settings import Settings
 from ..method.components import component_table
 from ..method.spectral import effective_rank, variances
@@ -26,9 +28,21 @@ from ..studies.jobs import Job, Need, step_of
 from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum, score_states
 
-# %% ../../nbs/paper/73_dynamics.ipynb #ee942b04
+# %% ../../nbs/paper/73_dynamics.ipynb #482d97dc
+def _note_twins(job: Job) -> None:
+    "Warn if an earlier checkpoint holds these weights in other files. `by_step` finds equal files from the rows."
+    names = job.settings.words("checkpoints", "dynamics", job.name)
+    for name in names[: names.index(job.checkpoint or "")]:
+        with suppress(PGAError):  # a checkpoint that cannot be had has its own report
+            other = replace(job, model=f"{job.name}@{name}").subject
+            here = other.checkpoint and other.checkpoint.downloaded
+            if here and other.same_weights(job.subject) and other.fingerprint != job.subject.fingerprint:
+                note(f"These checkpoints have the same weights: {other.label}, {job.model}.")
+
+
 def _checkpoint(job: Job) -> pd.DataFrame:
     states, options = job.states(loss=True), job.options
+    _note_twins(job)
     parts = component_table(states.hidden, readout_spectrum(states.subject).top(options.k), options.ccr + 1)
     dark = 1 - parts.pivot(index="layer", columns="component", values="overlap")
     table = score_states(states, options).table.drop(columns="p_adj")

@@ -23,7 +23,7 @@ from ..results.comparison import Comparison
 from ..results.profile import Profile
 from .measurement import prepare_study, resample_states, score_states
 
-# %% ../../nbs/studies/57_comparing.ipynb #f843a7c0
+# %% ../../nbs/studies/57_comparing.ipynb #234f6622
 _RESAMPLES = 50
 
 
@@ -51,7 +51,7 @@ def _differences(a: Profile, b: Profile, resampled: list[dict[str, Array]]) -> p
     return table
 
 
-def _cautions(a: Profile, b: Profile, k: int) -> list[str]:
+def _cautions(a: Profile, b: Profile, k: int, same_weights: bool) -> list[str]:
     notes = [note for note in a.notes if note in b.notes]
     notes += [f"{side}: {note}" for side, own in (("A", a), ("B", b)) for note in own.notes if note not in notes]
     if a.run["width"] != b.run["width"]:
@@ -62,7 +62,7 @@ def _cautions(a: Profile, b: Profile, k: int) -> list[str]:
         )
     if a.depth != b.depth:
         notes.append(f"The depths differ ({a.depth} and {b.depth}), so layers are paired by relative depth.")
-    if (a.run["fingerprint"], a.run["precision"]) == (b.run["fingerprint"], b.run["precision"]):
+    if same_weights:
         notes.append("A and B have the same weights.")
     return notes
 
@@ -101,4 +101,6 @@ def compare(
         profiles.append(score_states(states, own, basis))
         resampled.append(resample_states(states, replace(own, bootstrap=count), basis))
     first, second = profiles
-    return Comparison(first, second, _differences(first, second, resampled), count, _cautions(first, second, settled.k))
+    same = subjects[0].precision == subjects[1].precision and subjects[0].same_weights(subjects[1])
+    notes = _cautions(first, second, settled.k, same)
+    return Comparison(first, second, _differences(first, second, resampled), count, notes)

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['readout_spectrum', 'layers_read_by', 'resample_states', 'score_states', 'prepare_study', 'measure_all', 'measure']
 
-# %% ../../nbs/studies/51_measurement.ipynb #de7afa82
+# %% ../../nbs/studies/51_measurement.ipynb #6933a282
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 from ..core._versioning import versioned
@@ -114,7 +115,7 @@ def score_states(states: States, options: Options, basis: Array | None = None) -
     groups = group_count(len(states.contexts), options)
     return _with_jackknife(profile, _rescored(states, options, basis, groups, _took_draws(profile)))
 
-# %% ../../nbs/studies/51_measurement.ipynb #8cc472c1
+# %% ../../nbs/studies/51_measurement.ipynb #f870b8c7
 def prepare_study(
     subjects: Sequence[Subject], texts: Texts, basis: Any = None, k: int | None = None, matching: bool = False
 ) -> tuple[Iterator[States], Options, Array | None]:
@@ -146,7 +147,12 @@ def measure_all(
         raise PGAError("measure_all takes a list of one or more models. For a single model, use measure.")
     subjects = [Subject(model, Options.of(options), tokenizer) for model in models]
     each, settled, basis = prepare_study(subjects, texts, basis, options.get("k"))
-    return [score_states(states, settled, basis) for states in each]
+    profiles = [score_states(states, settled, basis) for states in each]
+    for (a, first), (b, second) in combinations(zip(subjects, profiles, strict=True), 2):
+        if a.same_weights(b):
+            for profile in (first, second):
+                profile.run["notes"].append(f"{a.label} and {b.label} have the same weights.")
+    return profiles
 
 # %% ../../nbs/studies/51_measurement.ipynb #b7c36a84
 def measure(
