@@ -5,16 +5,20 @@
 # %% auto #0
 __all__ = ['Head', 'logit_lens']
 
-# %% ../../nbs/models/34_lens.ipynb #88468e31
-from dataclasses import dataclass
+# %% ../../nbs/models/34_lens.ipynb #3070f01e
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 
 from ..core.arrays import Array
 
-# %% ../../nbs/models/34_lens.ipynb #f6452562
+# %% ../../nbs/models/34_lens.ipynb #9dade651
+_NUMBERS = 1 << 22  # logits held at once
+
+
 @dataclass(frozen=True, eq=False)
 class Head:
     "The final norm and the unembedding."
@@ -46,20 +50,38 @@ class Head:
     def log_probs(self, states: Array, normed: bool) -> Array:
         "Next-token log-probabilities (n, vocab) of states (n, d). Only the last layer's are already `normed`."
         result = np.empty((len(states), len(self.unembedding)), np.float32)
-        for start in range(0, len(states), 256):
-            rows = states[start : start + 256]
-            result[start : start + 256] = log_softmax(self.logits(rows if normed else self.normalise(rows)), axis=-1)
+        for rows in self._few_at_a_time(len(states)):
+            result[rows] = log_softmax(self.logits(states[rows] if normed else self.normalise(states[rows])), axis=-1)
         return result
 
-# %% ../../nbs/models/34_lens.ipynb #c7ab8a39
+    def _few_at_a_time(self, n: int) -> Iterator[slice]:
+        "Slices of n states whose logits are small, or at least small beside the unembedding."
+        vocab, width = self.unembedding.shape
+        size = min(256, max(_NUMBERS // vocab, width // 16, 1))
+        return (slice(start, start + size) for start in range(0, n, size))
+
+# %% ../../nbs/models/34_lens.ipynb #ac9c6a12
 def logit_lens(hidden: Array, head: Head) -> pd.DataFrame:
     "Per layer of `hidden` (L + 1, n, d): top-1 `agreement` with the final prediction, and the mean `kl` from it."
     totals = np.zeros((len(hidden), 2))
-    for start in range(0, hidden.shape[1], 256):
-        block = hidden[:, start : start + 256]
+    for rows in head._few_at_a_time(hidden.shape[1]):
+        block = hidden[:, rows]
         final = head.log_probs(block[-1], normed=True)
         weights, best = np.exp(final), final.argmax(1)
         for layer, states in enumerate(block):
             lens = final if layer == len(hidden) - 1 else head.log_probs(states, normed=False)
             totals[layer] += (lens.argmax(1) == best).sum(), np.einsum("nv,nv->n", weights, final - lens).sum()
     return pd.DataFrame(totals / hidden.shape[1], columns=["agreement", "kl"]).rename_axis("layer").reset_index()
+
+# %% ../../nbs/models/34_lens.ipynb #b4fe2a96
+def _stretches(head: Head, n: int) -> list[slice]:
+    size = max(_NUMBERS // n, 8192)
+    return [slice(start, start + size) for start in range(0, len(head.unembedding), size)]
+
+
+def _probabilities_by_stretch(head: Head, normed: Array, stretches: list[slice]) -> Iterator[Array]:
+    "The probabilities (n, tokens) of each stretch of the vocabulary."
+    parts = [replace(head, unembedding=head.unembedding[tokens], bias=head.bias[tokens]) for tokens in stretches]
+    normaliser = logsumexp([logsumexp(part.logits(normed).astype(np.float64), axis=1) for part in parts], axis=0)
+    for part in parts:
+        yield np.exp(part.logits(normed) - normaliser[:, None]).astype(np.float32)
