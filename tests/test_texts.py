@@ -101,6 +101,8 @@ def test_any_table_round_trips(tmp_path, texts, delimiter, header, encoding):
         ("a.csv", "My survey\ntext\nGood, yes\n", None, ["Good, yes"]),
         ("a.csv", "sep=;\nid;text\n1;a, b\n", None, ["a, b"]),
         ("a.csv", '"How did you\nfind the film today?",text,2024\nFine,a,1\n', None, ["a"]),
+        ("a.csv", "# Exported: today\nsep=,\ntext\nGood\n", None, ["Good"]),
+        ("a.csv", "Details,,Values\nid,text,score\n1,a,2\n", None, ["a"]),
         ("a.csv", "Who,What\nid,text\n1,a\n", "text", ["a"]),
         ("a.txt", "GIF89a is a format\n\x1b[1mBold\n", None, ["GIF89a is a format", "\x1b[1mBold"]),
     ],

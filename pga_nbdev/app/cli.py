@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/app/90_cli.ipynb #62eff8cf
+# %% ../../nbs/app/90_cli.ipynb #113027a0
+import errno
 import inspect
 import io
 import json
@@ -46,7 +47,7 @@ def _about(
 ) -> None:
     "Subspace PGA: is a language model's geometry organised for prediction?"
 
-# %% ../../nbs/app/90_cli.ipynb #9241f75a
+# %% ../../nbs/app/90_cli.ipynb #a55b49f6
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, **more)
 
@@ -96,16 +97,22 @@ def _shared(
 ) -> None: ...
 
 
+_MAX_BASIS = 250_000_000
+
+
 def _read_basis(path: Path) -> Any:
     import numpy as np
 
     try:
-        with path.open("rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
+        with np.errstate(over="ignore"):  # mapping the file holds its header against its size, and reads nothing
+            mapped = np.lib.format.open_memmap(path, mode="r")
+    except Exception as error:  # a damaged header raises whatever Python's parser does
         raise PGAError(
-            f"Cannot read the basis {path}. It must be one array of numbers, saved with numpy.save."
+            f"Cannot read the basis {path}. It must be one whole array of numbers, saved with numpy.save."
         ) from error
+    if mapped.size > _MAX_BASIS:
+        raise PGAError(f"The basis {path} has shape {mapped.shape}, above the limit of {_MAX_BASIS:,} numbers.")
+    return np.array(mapped)
 
 
 def _study(command: Callable[..., None]) -> None:
@@ -116,7 +123,7 @@ def _study(command: Callable[..., None]) -> None:
             given, ignore=("models", "model", "a", "b", "precision_b", "texts", "out", "format")
         )  # before any slow import
         if given["out"]:
-            check_writable(given["out"])
+            check_writable(Path(os.path.expanduser(given["out"])))
         command(cache=not no_cache, basis=_read_basis(basis) if basis else None, **given)
 
     shared = inspect.signature(_shared).parameters
@@ -128,14 +135,18 @@ def _study(command: Callable[..., None]) -> None:
     app.command(command.__name__.lstrip("_"), help=command.__doc__)(run)
 
 
-def _print(format: _Format, text: str, table: Any, data: Any, notes: list[str]) -> None:
+def _print(format: _Format, text: str, table: Any, data: Any, notes: list[str], save: Callable[[], str] | None) -> None:
     if format == _Format.csv:  # the other two formats carry their notes
         for message in notes:
             note(message)
     shown = {"table": text, "csv": csv_text(table).removesuffix("\n"), "json": json.dumps(data, indent=2)}
-    print(shown[format], flush=True)
+    try:
+        print(shown[format], flush=True)
+    finally:
+        if save:
+            note(save())
 
-# %% ../../nbs/app/90_cli.ipynb #feff863e
+# %% ../../nbs/app/90_cli.ipynb #8558bfac
 _MODEL_HELP = "A hub id, with an optional @revision, or a folder."
 
 
@@ -157,10 +168,12 @@ def _measure(
     table = pd.concat([p.table for p in profiles], keys=[p.name for p in profiles], names=["model"])
     notes = [f"{profile.name}: {message}" for profile in profiles for message in profile.notes]
     text = "\n\n".join(map(repr, profiles))
-    _print(format, text, table.reset_index(0, drop=not several), data if several else data[0], notes)
-    if out:
-        save_profiles(profiles, out)
-        note(f"Saved the tables and profile.png in {out}")
+
+    def save() -> str:
+        save_profiles(profiles, str(out))
+        return f"Saved the tables and profile.png in {out}"
+
+    _print(format, text, table.reset_index(0, drop=not several), data if several else data[0], notes, out and save)
 
 
 @_study
@@ -169,9 +182,8 @@ def _diagnose(
 ) -> None:
     "Can this z be trusted, and why is it negative? With --out, also writes report.html."
     found = pga_nbdev.diagnose(model, **given)
-    _print(format, repr(found), found.robustness, found.to_dict(), found.profile.notes)
-    if out:
-        note(f"Saved the tables and {found.save(out) / 'report.html'}")
+    save = out and (lambda: f"Saved the tables and {found.save(out) / 'report.html'}")
+    _print(format, repr(found), found.robustness, found.to_dict(), found.profile.notes, save)
 
 
 @_study
@@ -185,9 +197,8 @@ def _compare(
 ) -> None:
     "What changed from model A to model B? Intervals are paired over the contexts."
     found = pga_nbdev.compare(a, b, precision_b=precision_b, **given)
-    _print(format, repr(found), found.table, found.to_dict(), found.notes)
-    if out:
-        note(f"Saved the tables and comparison.png in {found.save(out)}")
+    save = out and (lambda: f"Saved the tables and comparison.png in {found.save(out)}")
+    _print(format, repr(found), found.table, found.to_dict(), found.notes, save)
 
 # %% ../../nbs/app/90_cli.ipynb #7ec4873b
 @app.command("reproduce")
@@ -242,14 +253,30 @@ def _clear_cache(
         raise PGAError(f"Nothing is cached under {model!r}. `pga cache list` shows what is.")
     print(f"Removed the cached states of {removed} model{'' if removed == 1 else 's'}.")
 
-# %% ../../nbs/app/90_cli.ipynb #65296e85
+# %% ../../nbs/app/90_cli.ipynb #1e4985f8
+def _run() -> None:
+    "Run a command, and turn a lack of room into a message."
+    try:
+        try:
+            app(prog_name="pga")
+        finally:
+            print(end="", flush=True)
+    except MemoryError:
+        raise PGAError("Out of memory. Lower -n, --n-null or --max-tokens, or use a larger machine.") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again as it exits
+        raise PGAError(f"Cannot write to {error.filename or 'standard output'}: {error.strerror}.") from error
+
+
 def main() -> None:
     "The `pga` program."
     status: Any = 0
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows, or an ASCII locale, lacks some of our signs
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="pga")
+        _run()
     except PGAError as error:
         print(f"Error: {error}", file=sys.stderr)
         status = 2

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['TITLES', 'provenance', 'gallery', 'write_gallery']
 
-# %% ../../nbs/app/94_gallery.ipynb #c617cbb8
+# %% ../../nbs/app/94_gallery.ipynb #63091ccf
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ from ..core.files import write_files
 from ..results.profile import FORMAT_VERSION, library_versions, records
 from ..results.published import STATUSES
 from ..results.theme import short_name
+from ..studies._rows import whole_rows
 from ..studies.chapter import ABOUT, describe_sample, digest, markdown_table
 from ..studies.ledger import STAMP
 
-# %% ../../nbs/app/94_gallery.ipynb #10985a59
+# %% ../../nbs/app/94_gallery.ipynb #f7e32731
 TITLES = {
     "fig1": "Figure 1. The method, and the headline result",
     "fig2": "Figure 2. z by depth, by width, and under stronger correction",
@@ -60,7 +62,12 @@ def provenance(out: Path, profile: str) -> dict[str, Any]:
     "For each analysis: its file's digest, and each model's stamp."
     analyses = {}
     for path in sorted(out.glob("rows/*.csv")):
-        rows = pd.read_csv(path, dtype={"text_hash": str, "fingerprint": str}).drop_duplicates("model")
+        rows, cut = whole_rows(path)
+        rows = rows.drop_duplicates("model")
+        if cut:  # its earlier entry stays, as that may be what shows the cut
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                analyses[path.stem] = json.loads((out / "provenance.json").read_bytes())["analyses"][path.stem]
+            continue
         analyses[path.stem] = {
             "digest": digest(path),
             "models": records(rows.filter(["model", "fingerprint", *STAMP, "status"])),

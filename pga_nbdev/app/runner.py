@@ -28,7 +28,7 @@ from ..core.files import check_writable
 from ..core.settings import Settings
 from ..studies.jobs import Need
 
-# %% ../../nbs/app/95_runner.ipynb #7817b6c5
+# %% ../../nbs/app/95_runner.ipynb #fe6ad739
 def _perform(needs: Sequence[Need]) -> str | None:
     problems = []
     for need in needs:
@@ -69,6 +69,8 @@ def reproduce(
         return []
     check_executor(executor)
     check_writable(folder)
+    if (page := folder / "README.md").is_file() and not page.read_bytes().startswith(b"# Figures and tables"):
+        raise PGAError(f"{page} is not from an earlier run, and would be replaced. Choose another folder with --out.")
     require("papermill", "paper")
     check_sources(needs := model_work(notebooks, settings, folder))
     parameters = {"profile": profile, "out": str(folder), "compute": True, "models": list(models)}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .errors import PGAError, first_line
 
-# %% ../../nbs/core/02_arrays.ipynb #dcc170f6
+# %% ../../nbs/core/02_arrays.ipynb #a10b0708
 Array = NDArray[Any]
 
 
@@ -30,6 +30,8 @@ def as_array(value: Any, name: str, shapes: dict[int, str]) -> Array:
     "`value` as a finite, real numpy array. `shapes` describes each allowed number of axes."
     if isinstance(value, str):
         raise PGAError(f"{name} must be an array, not a string. Read a file with numpy.load first.")
+    if any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value])):
+        raise PGAError(f"{name} is a masked array, whose hidden values would be scored. Drop or fill them first.")
     try:
         array = np.asarray(_from_torch(value))
     except (ValueError, TypeError, RuntimeError) as error:

@@ -16,7 +16,7 @@ from typing import Any
 
 from .errors import PGAError
 
-# %% ../../nbs/core/03_files.ipynb #87282d73
+# %% ../../nbs/core/03_files.ipynb #3140e0e2
 def _printable(text: str) -> str:
     "`text` with any byte of a file name that is not UTF-8 spelt out, as in caf\\xe9."
     return re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", text)
@@ -35,8 +35,8 @@ def writing_to(place: Path) -> Iterator[None]:
 
 
 def write_files(folder: Path, files: Mapping[str, bytes | str]) -> None:
-    "Write `files` into `folder`. None is replaced until all are on disk."
-    if folder.is_file():
+    "Write `files` into `folder`. None is replaced until all are on disk. A name may start with a sub-folder."
+    if os.path.isfile(folder):
         raise PGAError(f"Cannot write to {folder}: it is a file, and a folder is needed.")
     staged = {name: folder / f".{uuid.uuid4().hex}.tmp" for name in files}
     try:
@@ -47,6 +47,10 @@ def write_files(folder: Path, files: Mapping[str, bytes | str]) -> None:
                     file.write(_printable(content).encode() if isinstance(content, str) else content)
                     file.flush()
                     os.fsync(file.fileno())
+            for name in files:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                if (folder / name).is_dir():
+                    raise PGAError(f"Cannot write {folder / name}: a folder has that name.")
             for name, temporary in staged.items():
                 temporary.replace(folder / name)
     finally:
@@ -57,6 +61,12 @@ def write_files(folder: Path, files: Mapping[str, bytes | str]) -> None:
 
 def check_writable(folder: Path) -> None:
     "Fail now, not after the work, if results cannot go to `folder`. Creates nothing."
+    whole = os.fsencode(folder.absolute())
+    if b"\0" in whole or len(whole) > 3800 or max(len(os.fsencode(part)) for part in folder.absolute().parts) > 255:
+        raise PGAError(
+            f"Cannot write to {str(folder)[:60]!r}…: the name is too long or not valid. "
+            "The limits are 255 bytes for a folder's name and 3,800 for the whole path."
+        )
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise PGAError(f"Cannot write to {folder}: {nearest} is not a folder that you may write in.")

@@ -14,9 +14,11 @@ from typing import Any, Self
 
 from .errors import PGAError
 
-# %% ../../nbs/core/01_options.ipynb #e91a8e8d
+# %% ../../nbs/core/01_options.ipynb #b50f1417
 MIN_CONTEXTS, MAX_CONTEXTS = 4, 20_000
 MASKED_BELOW = -3.0  # an inner layer with a lower z counts as masked
+_MOST = {"n_null": 100_000, "bootstrap": 10_000}
+_MAX_NULL_BYTES = 8 * 10**9
 CHOICES = {
     "readout": ("raw", "centered", "folded", "embedding"),
     "null": ("uniform", "matched", "analytic"),
@@ -70,7 +72,7 @@ def _parse_position(position: Any) -> str | int:
         raise PGAError(f"position must be last, random or a token index, not {position!r}.")
     return int(position)
 
-# %% ../../nbs/core/01_options.ipynb #f094f2a7
+# %% ../../nbs/core/01_options.ipynb #58d1cd0c
 @dataclass(frozen=True)
 class Options:
     "The options of a measurement. Making one checks all that can be checked without the model."
@@ -100,6 +102,9 @@ class Options:
         least = {"min_tokens": 1, "max_tokens": 1, "k": 1, "ccr": 0, "n_null": 2, "seed": 0, "bootstrap": 0}
         clean: dict[str, Any] = {name: whole_number(name, getattr(self, name), low) for name, low in least.items()}
         clean |= {"position": _parse_position(self.position), "device": str(self.device)}
+        for name, most in _MOST.items():
+            if clean[name] > most:
+                raise PGAError(f"{name} is above the limit of {most:,}. Time grows with it, and 1,000 is plenty.")
         for name in ("distinct", "trust_remote_code", "cache"):
             if getattr(self, name) not in (True, False):
                 raise PGAError(f"{name} must be True or False, not {getattr(self, name)!r}.")
@@ -147,6 +152,11 @@ class Options:
             raise PGAError(
                 f"ccr = {self.ccr} leaves nothing to measure in {n} states of width {width}. "
                 + (f"Use {most} at most." if most >= 0 else "The states are too narrow.")
+            )
+        if self.n_null > (fitting := _MAX_NULL_BYTES // (4 * self.k * width)):
+            raise PGAError(
+                f"n_null = {self.n_null:,} subspaces of {self.k} × {width} are above the limit of "
+                f"{_MAX_NULL_BYTES // 10**9} GB. Use {fitting:,} at most."
             )
         layers = list(range(n_states) if self.layers is None else _parse_layers(self.layers))
         if layers[-1] >= n_states:

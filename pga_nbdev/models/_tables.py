@@ -55,7 +55,7 @@ def _could_be_names(row: list[str]) -> bool:
     "Is no cell a number, a date or a sentence?"
     return not any(len(cell.split()) > 4 or re.fullmatch(r"(?s)[-+\s]*\d[-\d\s.,:/]*|.*[.!]\s*", cell) for cell in row)
 
-# %% ../../nbs/models/30b_tables.ipynb #1dacf290
+# %% ../../nbs/models/30b_tables.ipynb #fc65d3a3
 def _has_rival(rows: Rows, start: int, single: bool) -> bool:
     "Could the row at `start` be part of a table that began above it?"
     above = [row for line, row in rows.items() if line < start]
@@ -65,8 +65,11 @@ def _has_rival(rows: Rows, start: int, single: bool) -> bool:
     if not wide or (named and not above[-1] and below and below[0]):
         return False
     if single:
+        wide = [row for row in wide if not re.match(r"[#`]|sep=|[\w ]{1,20}: ", row[0])]  # what exports put first
+        if not wide:
+            return False
         return len(wide) > 1 or len(wide[0][0].split()) == 1
-    return len(rows[start]) > 1 and (not named or any(map(_could_be_names, wide)))
+    return len(rows[start]) > 1 and (not named or any(_could_be_names(row) and all(row[1:]) for row in wide))
 
 
 def _recurs(rows: Rows, start: int, index: int) -> bool:

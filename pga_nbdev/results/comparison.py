@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Comparison']
 
-# %% ../../nbs/results/45_comparison.ipynb #1cf1fe6a
+# %% ../../nbs/results/45_comparison.ipynb #6794cf18
 import json
 import os
 from dataclasses import dataclass
@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ..core.files import csv_text, write_files
+from ..core.files import csv_text
+from ._saving import save_result
 from .profile import FORMAT_VERSION, Profile, describe_run, format_table, records
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/results/45_comparison.ipynb #d03d75d6
+# %% ../../nbs/results/45_comparison.ipynb #53b5b2a9
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
     "Two models on the same contexts."
@@ -40,7 +41,9 @@ class Comparison:
 
     def summary(self) -> list[str]:
         "Where z changed, and how much of that the null's draws could explain."
-        row = self.table.loc[self.table.delta_z.abs().fillna(0).idxmax()]
+        if self.table.delta_z.isna().all():
+            return ["No layer has a z in both models, so there is nothing to compare."]
+        row = self.table.loc[self.table.delta_z.abs().idxmax()]
         largest = f"The largest change is {row.delta_z:+.2f}, at A's layer {row.layer_a:.0f}."
         if row.delta_z_se > 0:
             largest += (
@@ -72,7 +75,7 @@ class Comparison:
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "Draw both profiles, and their difference with its interval."
         from pga_nbdev.results.plots import axes_or_new
-        from pga_nbdev.results.theme import BLUE, INK, ORANGE, short_name, theme, zero_line
+        from pga_nbdev.results.theme import BLUE, INK, ORANGE, _make_legible, short_name, theme, zero_line
 
         table, (name_a, name_b) = self.table, map(short_name, self._names())
         with theme():
@@ -85,15 +88,15 @@ class Comparison:
             ax.locator_params(axis="x", integer=True)
             ax.set(xlabel="layer of A", ylabel="Subspace PGA z")
             ax.legend()
+            _make_legible(ax)
         return ax
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         "Write comparison.csv, comparison.json and comparison.png, with the two profiles in a/ and b/."
         from pga_nbdev.results.plots import png_of
 
-        path = Path(folder).expanduser()
-        self.a.save(path / "a")
-        self.b.save(path / "b")
-        files = {"comparison.csv": csv_text(self.table), "comparison.json": json.dumps(self.to_dict(), indent=2) + "\n"}
-        write_files(path, {**files, "comparison.png": png_of(self.plot, self._caption())})
-        return path
+        files = {f"{side}/{name}": content for side in "ab" for name, content in getattr(self, side).files().items()}
+        files["comparison.csv"] = csv_text(self.table)
+        files["comparison.json"] = json.dumps(self.to_dict(), indent=2) + "\n"
+        files["comparison.png"] = png_of(self.plot, self._caption())
+        return save_result(folder, files)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['AS_MEASURED', 'EMBEDDING_CONTROL', 'verdict', 'z_by_control', 'verdicts', 'Diagnosis']
 
-# %% ../../nbs/results/43_diagnosis.ipynb #bc92f3fc
+# %% ../../nbs/results/43_diagnosis.ipynb #830a7e2b
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..core.files import csv_text, write_files
+from ..core.files import csv_text
+from ._saving import save_result
 from .profile import Profile, _layer_list, describe_run, format_table, records
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ def verdicts(robustness: pd.DataFrame) -> pd.DataFrame:
     "A verdict per layer, from rows of `control`, `layer` and `z`."
     return pd.DataFrame([{"layer": layer, **verdict(z)} for layer, z in z_by_control(robustness).items()])
 
-# %% ../../nbs/results/43_diagnosis.ipynb #340d5ce9
+# %% ../../nbs/results/43_diagnosis.ipynb #ec064405
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
     "How far a profile can be trusted, and what masks its masked layers."
@@ -192,12 +193,13 @@ class Diagnosis:
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "Draw z under every control as a heat map."
         from pga_nbdev.results.plots import axes_or_new
-        from pga_nbdev.results.theme import short_name, theme
+        from pga_nbdev.results.theme import _make_legible, short_name, theme
 
         with theme():
             ax = axes_or_new(ax, describe_run(self.profile.run), (8, 4.4))
             _draw_controls(self.robustness, ax)
             ax.set_title(f"z of {short_name(self.profile.name)} under each control")
+            _make_legible(ax)
         return ax
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
@@ -207,5 +209,4 @@ class Diagnosis:
 
         files = self.profile.files() | {f"{name}.csv": csv_text(table) for name, table in self.tables().items()}
         files["robustness.png"] = png_of(self.plot, describe_run(self.profile.run), (8, 4.4))
-        write_files(path := Path(folder).expanduser(), files | {"report.html": render_report(self, files)})
-        return path
+        return save_result(folder, files | {"report.html": render_report(self, files)})

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['axes_or_new', 'png_of', 'draw_profile', 'distinct_names', 'draw_overlay', 'draw_heat_map', 'z_colour_bar']
 
-# %% ../../nbs/results/42_plots.ipynb #815fede2
+# %% ../../nbs/results/42_plots.ipynb #f0e33843
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +18,7 @@ from matplotlib.ticker import MaxNLocator
 from ..core.errors import note
 from .profile import Profile, _unequal_n, describe_run
 from pga_nbdev.results.theme import (
+    _make_legible,
     figure_bytes,
     footer,
     model_style,
@@ -28,7 +29,7 @@ from pga_nbdev.results.theme import (
     zero_line,
 )
 
-# %% ../../nbs/results/42_plots.ipynb #d980ae15
+# %% ../../nbs/results/42_plots.ipynb #484e4419
 def axes_or_new(ax: Axes | None, caption: str = "", size: tuple[float, float] = (6.4, 3.6)) -> Axes:
     "The caller's axes, or those of a new pyplot figure with a footer."
     if ax is None:
@@ -77,9 +78,10 @@ def draw_profile(profile: Profile, ax: Axes | None = None) -> Axes:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set(xlabel="layer", ylabel="Subspace PGA z", title=f"Subspace PGA of {short_name(profile.name)}")
         ax.legend()
+        _make_legible(ax)
     return ax
 
-# %% ../../nbs/results/42_plots.ipynb #1609f3e3
+# %% ../../nbs/results/42_plots.ipynb #97c4d8e3
 def distinct_names(profiles: Sequence[Profile]) -> list[str]:
     "Short names, numbered where two are the same."
     names = [short_name(profile.name) for profile in profiles]
@@ -100,6 +102,7 @@ def draw_overlay(profiles: Sequence[Profile], ax: Axes | None = None) -> Axes:
         zero_line(ax)
         ax.set(xlabel="relative depth", ylabel="Subspace PGA z")
         ax.legend()
+        _make_legible(ax)
     return ax
 
 # %% ../../nbs/results/42_plots.ipynb #0b7def6f

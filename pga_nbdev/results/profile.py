@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT_VERSION', 'library_versions', 'describe_run', 'format_table', 'records', 'Profile', 'load', 'save_profiles']
 
-# %% ../../nbs/results/41_profile.ipynb #4537805a
+# %% ../../nbs/results/41_profile.ipynb #184e5bf0
 import html
 import json
 import os
@@ -22,8 +22,9 @@ import pandas as pd
 import pga_nbdev
 from ..core.arrays import Array
 from ..core.errors import PGAError, first_line, note
-from ..core.files import csv_text, write_files
+from ..core.files import csv_text
 from ..core.options import MASKED_BELOW
+from ._saving import content_hash, folder_name, save_result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -88,7 +89,7 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     "A table's rows for JSON, which has null but no NaN."
     return list(table.astype(object).where(table.notna(), None).to_dict("records"))
 
-# %% ../../nbs/results/41_profile.ipynb #3aaeab22
+# %% ../../nbs/results/41_profile.ipynb #8df4efca
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile:
     "Subspace PGA of each layer."
@@ -158,13 +159,10 @@ class Profile:
         }
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        "Write layers.csv, null.csv, profile.png and run.json into `folder`."
-        write_files(path := Path(folder).expanduser(), self.files())
-        if (path / "robustness.csv").exists():
-            note(f"{path} also holds an earlier diagnosis. Its report and tables do not describe this run.")
-        return path
+        "Write layers.csv, null.csv, profile.png and run.json into `folder`, in place of any earlier result."
+        return save_result(folder, self.files())
 
-# %% ../../nbs/results/41_profile.ipynb #f2417bed
+# %% ../../nbs/results/41_profile.ipynb #277015f1
 def _corrected_since(table: pd.DataFrame, path: Path) -> str:
     "What a run of the first release holds that we now compute otherwise."
     faults = ["p_adj was too small"]
@@ -175,11 +173,30 @@ def _corrected_since(table: pd.DataFrame, path: Path) -> str:
     return f"This run is shown as it was stored, and some of it has since been corrected: {'; '.join(faults)}."
 
 
+def _check_whole(path: Path, run: dict[str, Any], table: pd.DataFrame, draws: Array) -> None:
+    "Tables that are not known to be as they were saved must hold all that run.json promises."
+    listed = run.pop("files", {})
+    contents = {name: (path / name).read_bytes() for name in ("layers.csv", "null.csv")}
+    if not (changed := [name for name, content in contents.items() if listed.get(name) != content_hash(content)]):
+        return
+    if cut := [name for name in changed if not contents[name].endswith(b"\n")]:
+        raise ValueError(f"{cut[0]} is cut off inside its last line")
+    settings = run.get("settings", {})
+    layers = settings.get("layers") or range(run.get("last_layer", len(table) - 1) + 1)
+    if not len(table) or len(layers) != len(table) or draws.shape[1] != settings.get("n_null", draws.shape[1]):
+        raise ValueError("its tables lack some of the layers or draws that run.json names")
+    if lacking := {"rho", "null_std", "gap", "z", "z_se", "p", "p_adj"} - set(table):
+        raise ValueError(f"layers.csv lacks {', '.join(sorted(lacking))}")
+    if listed:
+        note(f"{path / changed[0]} has been changed since it was saved.")
+
+
 def load(folder: str | os.PathLike[str]) -> Profile:
     "Open a run that `Profile.save` or `--out` wrote."
     path = Path(folder).expanduser()
-    if not (path / "run.json").is_file():
-        inside = ", ".join(sorted(str(file.parent) for file in path.glob("*/run.json")))
+    if not os.path.isfile(path / "run.json"):
+        below = path.glob("*/run.json") if os.path.isdir(path) else ()
+        inside = ", ".join(sorted(str(file.parent) for file in below))
         raise PGAError(f"{path} is not a saved run: it has no run.json." + (f" Try {inside}." if inside else ""))
     try:
         run = json.loads((path / "run.json").read_bytes())
@@ -192,16 +209,18 @@ def load(folder: str | os.PathLike[str]) -> Profile:
         tables = (pd.read_csv(path / name, dtype=object).astype(float) for name in ("layers.csv", "null.csv"))
         table, null = (numbers.astype({"layer": "int64"}) for numbers in tables)
         draws = null.drop(columns="layer").to_numpy(float)
+        _check_whole(path, run, table, draws)
         table = table.astype({"draws": "int64"} if "draws" in table else {})
         drawn_mean = table.null_mean.where(table.draws > 0) if "draws" in table else table.null_mean
         if not table.layer.equals(null.layer) or not np.allclose(draws.mean(1), drawn_mean, equal_nan=True):
             raise ValueError("layers.csv and null.csv do not belong together")
     except PGAError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise PGAError(f"The saved run in {path} is damaged: {first_line(error)}.") from error
     if run.pop("statistics", 1) < _STATISTICS:
-        note(corrections := _corrected_since(table, path))
+        said = (text for text in run.get("notes", []) if text.startswith("This run is shown as it was stored"))
+        note(corrections := next(said, _corrected_since(table, path)))
         run |= {"statistics": 1, "notes": list(dict.fromkeys([*run.get("notes", []), corrections]))}
     return Profile(table, draws, run)
 
@@ -214,9 +233,14 @@ def save_profiles(profiles: Sequence[Profile], folder: str | os.PathLike[str]) -
         profiles[0].save(folder)
         return
 
-    for profile, name in zip(profiles, distinct_names(profiles), strict=True):
-        profile.save(
-            Path(folder, "".join(c if c.isalnum() or c in "-_.@" else "_" for c in name).strip(".") or "model")
-        )
-    picture = png_of(lambda ax: draw_overlay(profiles, ax), describe_run(profiles[0].run))
-    write_files(Path(folder), {"profile.png": picture})
+    files: dict[str, bytes | str] = {
+        "profile.png": png_of(lambda ax: draw_overlay(profiles, ax), describe_run(profiles[0].run))
+    }
+    taken = {"profile.png", "run.json"}
+    for number, (profile, name) in enumerate(zip(profiles, distinct_names(profiles), strict=True), 1):
+        home = folder_name(name)
+        while home.casefold() in taken:
+            home += f"-{number}"
+        taken.add(home.casefold())
+        files |= {f"{home}/{file}": content for file, content in profile.files().items()}
+    save_result(folder, files)

@@ -6,11 +6,13 @@
 __all__ = ['INK', 'GREY', 'ORANGE', 'BLUE', 'GREEN', 'theme', 'short_name', 'model_style', 'zero_line', 'plain_ticks',
            'shade_layers', 'footer', 'new_figure', 'figure_bytes']
 
-# %% ../../nbs/results/40_theme.ipynb #2e4437a3
+# %% ../../nbs/results/40_theme.ipynb #1b966cbc
 import io
 import textwrap
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
@@ -18,8 +20,12 @@ import matplotlib as mpl
 from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, fontManager, get_font
+from matplotlib.text import Text
 
-# %% ../../nbs/results/40_theme.ipynb #1616a6aa
+from ..core.files import _printable
+
+# %% ../../nbs/results/40_theme.ipynb #6f8e13b0
 INK, GREY, ORANGE, BLUE, GREEN = "#222222", "#8a8a8a", "#D55E00", "#0072B2", "#009E73"
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -61,10 +67,32 @@ def short_name(model: str) -> str:
 def model_style(model: str, width: int) -> dict[str, Any]:
     "The colour, marker and label of a model's line."
     name = short_name(model)
-    place = _PLACES.get(name, zlib.crc32(name.encode()) % 35)
+    place = _PLACES.get(name, zlib.crc32(_printable(name).encode()) % 35)
+    name = "\u200b" * name.startswith("_") + name  # a legend leaves out a label that starts with an underscore
     return {"color": (_WARM if width <= 1024 else _COOL)[place % 5], "marker": "os^DvPX"[place % 7], "label": name}
 
-# %% ../../nbs/results/40_theme.ipynb #903a9716
+# %% ../../nbs/results/40_theme.ipynb #212fbe95
+@cache
+def _font_with(character: str) -> str | None:
+    for font in sorted(fontManager.ttflist, key=lambda font: font.name):
+        with suppress(OSError, RuntimeError):
+            if "Last Resort" not in font.name and get_font(font.fname).get_char_index(ord(character)):
+                return str(font.name)
+    return None
+
+
+def _make_legible(artist: Any) -> None:
+    "See that every text in a figure, or in a part of one, can be drawn."
+    for text in artist.findobj(Text):
+        if (words := _printable(text.get_text()).removeprefix("\u200b")).isascii():
+            text.set_text(words)
+            continue
+        own = get_font(findfont(text.get_fontproperties()))
+        fonts = {c: _font_with(c) for c in words if not c.isascii() and not own.get_char_index(ord(c))}
+        text.set_text("".join(c if fonts.get(c, True) else ascii(c)[1:-1] for c in words))
+        text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *filter(None, fonts.values())])))
+
+# %% ../../nbs/results/40_theme.ipynb #bebc923c
 def zero_line(ax: Axes) -> None:
     "Mark chance."
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
@@ -86,7 +114,8 @@ def shade_layers(ax: Axes, places: Iterable[float], step: float = 1, color: str 
 def footer(figure: Any, text: str) -> None:
     "Say under a figure what it was measured on."
     width = int(figure.get_figwidth() * 18)
-    figure.supxlabel(textwrap.fill(text, width), x=0.005, ha="left", fontsize=7, color="#555555", parse_math=False)
+    style = {"x": 0.005, "ha": "left", "fontsize": 7, "color": "#555555", "parse_math": False}
+    _make_legible(figure.supxlabel(textwrap.fill(text, width), **style))
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -98,5 +127,6 @@ def figure_bytes(figure: Figure, kind: str = "png", dpi: int = 170, **metadata: 
     "The figure as a file that holds no date, so that the same figure gives the same bytes."
     buffer = io.BytesIO()
     with theme():
+        _make_legible(figure)
         figure.savefig(buffer, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else metadata)
     return buffer.getvalue()

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['own_basis', 'profile_of', 'resample_layers', 'with_intervals', 'subspace_pga']
 
-# %% ../../nbs/studies/50_arrays.ipynb #d4bf700d
+# %% ../../nbs/studies/50_arrays.ipynb #b6de911e
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, as_array
+from ..core.arrays import Array, as_array, magnitude
 from ..core.devices import torch_device
 from ..core.errors import PGAError
 from ..core.options import Options
@@ -20,8 +20,9 @@ from ..core.threads import in_threads
 from ..method._determinacy import is_doubtful
 from ..method._intervals import group_count, jackknife, with_jackknife, with_margins
 from ..method.bootstrap import bootstrap as resample_scores
+from ..method.correction import DegenerateLayer, correct
 from ..method.readout import orthonormal, readout_basis
-from ..method.score import Scores, score_layers, summarise
+from ..method.score import Scores, _check_scored, score_layers, summarise
 from ..results.profile import Profile, _layer_list, library_versions
 
 # %% ../../nbs/studies/50_arrays.ipynb #b529de0e
@@ -59,13 +60,38 @@ def _layer_notes(scores: Scores, states: Sequence[Array], layers: Sequence[int],
         )
     return notes + _fallback_notes(scores, layers)
 
-# %% ../../nbs/studies/50_arrays.ipynb #b6bf24d0
+# %% ../../nbs/studies/50_arrays.ipynb #ecf91d7b
+def _misses(states: Array, basis: Array, ccr: int) -> bool:
+    "Is the subspace orthogonal to all the corrected states?"
+    few = states[: ccr + 8] / magnitude(states[: ccr + 8])
+    few = (few - few[0]).astype(np.float64)
+    if np.linalg.svd(few @ basis, compute_uv=False)[ccr:].sum() > 1e-4 * np.linalg.norm(few):
+        return False  # a few states already span more of it than the correction removes
+    try:
+        corrected = correct(states, ccr)
+    except DegenerateLayer:
+        return False
+    return bool(np.linalg.norm(corrected @ basis) < 1e-6 * np.linalg.norm(corrected))
+
+
+def _without_missed(scores: Scores, states: Sequence[Array], basis: Array, ccr: int) -> Scores:
+    bases = np.broadcast_to(basis, (len(states), *basis.shape[-2:]))
+    for row, missed in enumerate(in_threads(lambda i: _misses(states[i], bases[i], ccr), range(len(states)))):
+        if missed:
+            scores.rho[row] = np.nan
+            scores.null[row] = np.nan
+            scores.analytic.pop(row, None)
+            scores.degenerate[row] = "the subspace is orthogonal to all of its corrected states"
+    return _check_scored(scores)
+
+# %% ../../nbs/studies/50_arrays.ipynb #e3d4b3a9
 def profile_of(states: Sequence[Array] | Array, basis: Array, options: Options, run: dict[str, Any]) -> Profile:
     "Score checked states against an orthonormal basis, with no intervals. `run` says where they came from."
     n, width = states[0].shape
     layers = options.check_shape(len(states), n, width)
     chosen, basis = [states[layer] for layer in layers], basis[layers] if basis.ndim == 3 else basis
     scores = score_layers(chosen, basis, options, torch_device(options.device))
+    scores = _without_missed(scores, chosen, basis, options.ccr)
     table = summarise(scores, layers)
     notes = _layer_notes(scores, chosen, layers, options.ccr)
     settings = asdict(options) | {"n": n, "layers": None if options.layers is None else layers}

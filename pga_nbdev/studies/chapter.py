@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SAMPLE', 'ABOUT', 'digest', 'per_model', 'describe_sample', 'plot_by_depth', 'listing', 'Chapter', 'markdown_table']
 
-# %% ../../nbs/studies/67_chapter.ipynb #f113b594
+# %% ../../nbs/studies/67_chapter.ipynb #b03c0d30
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,11 +14,12 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.errors import require
+from ..core.errors import PGAError, require
 from ..core.files import csv_text, write_files
 from ..core.settings import Settings
 from ..results.published import beside_paper, judge_all, published
 from ..results.theme import figure_bytes, footer, model_style, new_figure, short_name, theme, zero_line
+from ._rows import whole_rows
 from .ledger import Analysis
 
 # %% ../../nbs/studies/67_chapter.ipynb #51338a02
@@ -66,7 +67,7 @@ def listing(items: Any) -> str:
     names = [short_name(str(item)) for item in items]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
 
-# %% ../../nbs/studies/67_chapter.ipynb #a6643f8c
+# %% ../../nbs/studies/67_chapter.ipynb #462ae5fe
 class Chapter:
     "One notebook's run: its profile, its output folder, and whether to compute."
 
@@ -94,7 +95,13 @@ class Chapter:
         "An analysis's finished rows, brought up to date first if this run computes."
         if self.compute:
             analysis.update(self.settings, self.out)
+        if analysis.path(self.out).exists() and whole_rows(analysis.path(self.out))[1]:
+            raise PGAError(f"{analysis.path(self.out)} was cut short. Restore it, or run `pga reproduce` again.")
         rows = analysis.read(self.out)
+        if self.compute:
+            outdated = rows.model.isin(analysis._outdated(rows, self.settings))
+            rows.loc[outdated, "status"] = "not run: its rows are from other settings"
+            rows = rows[~(outdated & rows.model.duplicated())]
         self._note_read(analysis.path(self.out))
         self._not_run[analysis.name] = rows.loc[rows.status != "ok", ["model", "status"]]
         for model, status in self._not_run[analysis.name].itertuples(index=False):

@@ -5,23 +5,24 @@
 # %% auto #0
 __all__ = ['STAMP', 'FACTS', 'Analysis', 'needs_of']
 
-# %% ../../nbs/studies/66_ledger.ipynb #a3b76a03
+# %% ../../nbs/studies/66_ledger.ipynb #34f2e983
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..core._versioning import deriving_for
-from ..core.errors import ModelUnavailable
+from ..core.errors import ModelUnavailable, note
 from ..core.files import csv_text, write_files
 from ..core.settings import Settings
 from ..models.cache import Shelf
+from ._rows import SEAL, same_tokenizer, tokenizer_hash, whole_rows
 from .jobs import Job, Need, source_hash
 
-# %% ../../nbs/studies/66_ledger.ipynb #51204f26
+# %% ../../nbs/studies/66_ledger.ipynb #7fac3ded
 STAMP = ["n", "max_tokens", "precision", "texts", "text_hash", "options", "version"]
 FACTS = ["width", "last_layer", "tied", "fingerprint"]
 
@@ -47,12 +48,27 @@ class Analysis:
             ]
         return [Job(settings, self.group, model) for model in models]
 
+    def _choices(self, job: Job) -> list[str]:
+        "The settings that no table shows, so that all its rows must follow them."
+        own = [f"{key}={'/'.join(map(str, job.numbers(key)))}" for key in self.keys]
+        scoring = ("k", "ccr", "n_null", "seed", "min_tokens") if self.work else ()
+        return own + [f"{key}={getattr(job.options, key)}" for key in scoring]
+
+    def _outdated(self, rows: pd.DataFrame, settings: Settings) -> list[str]:
+        "The models whose rows come from other settings, or another version."
+        outdated = []
+        for row in rows.query("status == 'ok'").drop_duplicates("model").itertuples():
+            choices = self._choices(Job(settings, self.group, row.model))
+            if str(row.options).split()[: len(choices)] != choices or row.version != self.version:
+                outdated.append(row.model)
+        return outdated
+
     def stamp(self, job: Job) -> dict[str, Any]:
         "What decides a job's rows."
-        own, options = [f"{key}={'/'.join(map(str, job.numbers(key)))}" for key in self.keys], job.options
+        own = self._choices(job)
+        options = job.options
         if not self.work:
             return {"n": options.n, "texts": "none", "options": " ".join(own), "version": self.version}
-        own += [f"{key}={getattr(options, key)}" for key in ("k", "ccr", "n_null", "seed", "min_tokens")]
         for member in job.members:  # a folder's name does not identify its weights
             if member.recipe or os.path.isdir(member.location):
                 own.append(member.recipe or f"weights={member.subject.fingerprint}")
@@ -75,10 +91,10 @@ class Analysis:
         return folder / "rows" / f"{self.name}.csv"
 
     def read(self, folder: Path) -> pd.DataFrame:
-        "Its rows so far."
-        if not self.path(folder).exists():
-            return pd.DataFrame(columns=["model", *STAMP, "status"])
-        return pd.read_csv(self.path(folder), dtype=dict.fromkeys(("model", "text_hash", "fingerprint"), str))
+        "Its rows so far, less those of a model that were cut short."
+        if os.path.exists(self.path(folder)) and len(rows := whole_rows(self.path(folder))[0]):
+            return rows
+        return pd.DataFrame(columns=["model", *STAMP, "status"])
 
     def unfinished(self, settings: Settings, folder: Path) -> list[Job]:
         "The jobs whose rows are missing or out of date."
@@ -86,7 +102,11 @@ class Analysis:
 
         def finished(job: Job) -> bool:
             stamp = {key: value for key, value in self.stamp(job).items() if key != "texts"}  # a file may be renamed
-            return job.model in done.index and all(done.at[job.model, key] == value for key, value in stamp.items())
+            if job.model not in done.index:
+                return False
+            sealed = str(done.options.fillna("")[job.model])
+            stored = {**done.loc[job.model], "options": SEAL.sub("", sealed)}
+            return all(stored.get(key) == value for key, value in stamp.items()) and same_tokenizer(sealed, job)
 
         return [job for job in self.jobs(settings) if not finished(job)]
 
@@ -97,13 +117,32 @@ class Analysis:
             subject = job.members[0].subject
             facts = [subject.shape[1], subject.shape[0] - 1, int(subject.tied), subject.fingerprint[:12]]
             rows = rows.assign(**dict(zip(FACTS, facts, strict=True)))
-        return rows.assign(model=job.model, **self.stamp(job), status="ok")[
-            lambda r: ["model", *r.columns.drop("model")]
-        ]
+        stamp = self.stamp(job)
+        seal = f" rows={len(rows)}" + (f" tokenizer={tokenizer_hash(job)}" if self.work else "")
+        stamp["options"] = (stamp["options"] + seal).strip()
+        return rows.assign(model=job.model, **stamp, status="ok")[lambda r: ["model", *r.columns.drop("model")]]
+
+    def _prune(self, settings: Settings, folder: Path) -> None:
+        "Remove rows that were cut short, and outdated rows that no run will replace."
+        if not os.path.exists(path := self.path(folder)):
+            return
+        rows, cut = whole_rows(path)
+        listed = {job.model for job in self.jobs(replace(settings, chosen=()))}
+        dropped = [model for model in self._outdated(rows, settings) if model not in listed]
+        if cut:
+            note(f"{path} was cut short. The models that it lacks count as unfinished.")
+        if dropped:
+            note(f"Removed from {path} the rows of {', '.join(dropped)}: no longer listed, and from other settings.")
+        rows = rows[~rows.model.isin(dropped)]
+        if not len(rows):
+            path.unlink()
+        elif cut or dropped:
+            write_files(path.parent, {path.name: csv_text(rows, "%.7g")})
 
     def update(self, settings: Settings, folder: Path) -> None:
         "Compute the unfinished jobs, saving after each. A model that cannot be had is recorded as not run."
         with Shelf(folder / "rows" / ".locks" / self.name).locked():
+            self._prune(settings, folder)
             for job in self.unfinished(settings, folder):
                 old = self.read(folder)
                 try:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['final_divergences', 'behaviour_table', 'commitment', 'orthogonal_table', 'shuffled', 'content_difference']
 
-# %% ../../nbs/studies/52_predictions.ipynb #915b0e93
+# %% ../../nbs/studies/52_predictions.ipynb #39a32c84
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ import pandas as pd
 from ..core._versioning import versioned
 from ..core.arrays import Array
 from ..core.devices import torch_device
-from ..core.errors import PGAError
+from ..core.errors import PGAError, progress_bar
 from ..core.options import Options
 from ..core.threads import in_threads
 from ..method.behaviour import group_difference, jsd_pga, orthogonal_pga
@@ -27,24 +27,31 @@ from ..method.score import layers_at_once
 from ..models.cache import cached_once
 from ..models.contexts import Contexts
 from ..models.extraction import States
-from ..models.lens import logit_lens
+from ..models.lens import _probabilities_by_stretch, _stretches, logit_lens
 from .measurement import readout_spectrum
 
-# %% ../../nbs/studies/52_predictions.ipynb #9d2eb3c7
-def _lens_probabilities(states: States, layer: int) -> Array:
-    log_probs = states.head.log_probs(states.hidden[layer], normed=layer == len(states.hidden) - 1)
-    return np.asarray(np.exp(log_probs, out=log_probs))
+# %% ../../nbs/studies/52_predictions.ipynb #1d6cfa62
+def _divergences(states: States, layer: int) -> dict[str, Array]:
+    "The pairwise `jsd` and each `entropy` of a layer's lens, summed over stretches of the vocabulary."
+    head = states.head
+    normed = states.hidden[layer] if layer == len(states.hidden) - 1 else head.normalise(states.hidden[layer])
+    n = len(normed)
+    sums = {"jsd": np.zeros(n * (n - 1) // 2), "entropy": np.zeros(n)}
+    stretches = _stretches(head, n)
+    with progress_bar(len(stretches), "JSD") as bar:
+        for probabilities in _probabilities_by_stretch(head, normed, stretches):
+            sums["jsd"] += pairwise_jsd(probabilities, torch_device(states.subject.options.device))
+            sums["entropy"] += entropies(probabilities)
+            bar.update()
+    return sums
 
 
 def final_divergences(states: States) -> tuple[Array, Array]:
     "J, the JSD between the final predictions of every pair of contexts, and each prediction's entropy."
 
-    def compute() -> dict[str, Array]:
-        probabilities = _lens_probabilities(states, len(states.hidden) - 1)
-        jsd = pairwise_jsd(probabilities, torch_device(states.subject.options.device))
-        return {"jsd": jsd, "entropy": entropies(probabilities)}
-
-    found = cached_once(states.subject.shelf("jsd"), versioned(states.key()), compute)
+    found = cached_once(
+        states.subject.shelf("jsd"), versioned(states.key()), lambda: _divergences(states, len(states.hidden) - 1)
+    )
     return found["jsd"], found["entropy"]
 
 
@@ -61,12 +68,12 @@ def behaviour_table(states: States, ccr: int = 1) -> pd.DataFrame:
     scores = in_threads(score, states.hidden, most=layers_at_once(2 * len(entropy)))
     return logit_lens(states.hidden, states.head).join(pd.DataFrame(scores, columns=["jsd_pga", "jsd_pga_partial"]))
 
-# %% ../../nbs/studies/52_predictions.ipynb #62c84026
+# %% ../../nbs/studies/52_predictions.ipynb #f8ab0755
 def commitment(states: States) -> pd.DataFrame:
     "Per layer: Spearman's rho between the pairwise JSD of the lens and that of the final predictions."
-    final, device = final_divergences(states)[0], torch_device(states.subject.options.device)
+    final = final_divergences(states)[0]
     layers = range(len(states.hidden))
-    rhos = [spearman(pairwise_jsd(_lens_probabilities(states, layer), device), final) for layer in layers]
+    rhos = [spearman(_divergences(states, layer)["jsd"], final) for layer in layers]
     return pd.DataFrame({"layer": layers, "commitment": rhos})
 
 # %% ../../nbs/studies/52_predictions.ipynb #83c0f606
