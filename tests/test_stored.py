@@ -134,8 +134,10 @@ def test_rows_from_other_settings_are_never_shown(settings):
 
 
 def test_the_committed_rows_are_whole_and_follow_their_profile():
-    for analysis in analyses_of(choose_notebooks()):
-        rows, cut = whole_rows(analysis.path(ROOT / "figures"))
+    analyses = {analysis.name: analysis for analysis in analyses_of(choose_notebooks())}
+    for path in ROOT.glob("figures/rows/*.csv"):
+        analysis = analyses[path.stem]
+        rows, cut = whole_rows(path)
         assert not cut and analysis._outdated(rows, Settings.load("cpu")) == [], analysis.name
 
 
