@@ -412,6 +412,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'pga_nbdev/models/checkpoints.py'),
                                               'pga_nbdev.models.checkpoints._file_hash': ( 'models/checkpoints.html#_file_hash',
                                                                                            'pga_nbdev/models/checkpoints.py'),
+                                              'pga_nbdev.models.checkpoints._loops': ( 'models/checkpoints.html#_loops',
+                                                                                       'pga_nbdev/models/checkpoints.py'),
                                               'pga_nbdev.models.checkpoints._quiet_downloads': ( 'models/checkpoints.html#_quiet_downloads',
                                                                                                  'pga_nbdev/models/checkpoints.py'),
                                               'pga_nbdev.models.checkpoints._stamp': ( 'models/checkpoints.html#_stamp',

@@ -41,7 +41,8 @@ CONTEXTS = [np.random.default_rng(i).integers(3, 100, size).tolist() for i, size
 SIZES = {
     6: "num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers num_decoder_layers num_blocks",
     32: "hidden_size d_model n_embd emb_dim embed_dim dim embedding_size embedding_dim word_embed_proj_dim lru_width "
-    "hidden_size_global adapter_in_dim adapter_out_dim attention_hidden_size input_embedding_size output_embedding_size",
+    "hidden_size_global adapter_in_dim adapter_input_size adapter_out_dim "
+    "attention_hidden_size input_embedding_size output_embedding_size",
     48: "intermediate_size ffn_dim d_ff n_inner dff d_inner decoder_ffn_dim encoder_ffn_dim ffn_hidden_size dim_ff "
     "intermediate_size_mlp dense_intermediate_size shared_intermediate_size feed_forward_size mlp_dim",
     16: "moe_intermediate_size shared_expert_intermediate_size expert_ffn_hidden_size kv_lora_rank q_lora_rank "
@@ -75,7 +76,7 @@ SPECIAL: dict[str, dict[str, Any]] = {
     "dots3_note_vision_encoder": {"per_layer_config": {}},
     "falcon_h1": {"mamba_d_ssm": 64},
     "gpt_neo": {"attention_types": [[["global", "local"], 3]]},
-    "kolibri1_1": {"head_dim": 16, "index_layers": [4], "kv_source_layers": list(range(6))},
+    "kolibri1_1": {"head_dim": 16, "index_num_heads": 1, "index_layers": [4], "kv_source_layers": list(range(6))},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 3},
     "longcat_flash": {"head_dim": 8},
     "mamba2": {"head_dim": 16},

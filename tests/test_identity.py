@@ -158,6 +158,7 @@ def test_what_the_first_release_may_have_spoilt_is_not_found(tmp_path):
     for more, kept in (
         ({"rope_scaling": {"type": "su", "long_factor": [2]}}, False),
         ({"vision_config": {"hidden_size": 8}}, False),
+        ({"n_recurrent_loops": 2}, False),
         ({"quantization_config": {"bits": 4}}, False),
         ({"rope_scaling": {"rope_type": "llama3"}, "quantization_config": None}, True),
     ):

@@ -35,7 +35,7 @@ def _describe_norm(norm: nn.Module | None, width: int, device: torch.device) -> 
     eps = max(1 / shrink**2 - 1, 0) / 1024**2
     return {"norm": "layer" if centres else "rms", "gain": gain.astype(np.float32), "shift": shift, "eps": eps}
 
-# %% ../../nbs/models/34b_heads.ipynb #2d28394d
+# %% ../../nbs/models/34b_heads.ipynb #66bbcca1
 def _matrix_and_bias(output: Any, like: Tensor) -> tuple[Array, Array]:
     "Of a head that takes states like `like`."
     if type(output) is nn.Linear and not (output._forward_hooks or output._forward_pre_hooks):
@@ -57,7 +57,7 @@ def input_embedding(stack: Stack) -> Array:
     module = stack.model.get_input_embeddings()
     if isinstance(module, nn.Embedding) and module.weight.is_floating_point():
         return as_array(module.weight)
-    return as_array(module(torch.arange(stack.vocab, device=stack.device)[None]))[0]
+    return as_array(module(torch.arange(stack.vocab, device=stack.device)[None])[0])
 
 
 def _is_tied(stack: Stack, matrix: Array) -> bool:
@@ -66,7 +66,7 @@ def _is_tied(stack: Stack, matrix: Array) -> bool:
         return module.weight.data_ptr() == stack.output.weight.data_ptr()
     return np.array_equal(input_embedding(stack), matrix)
 
-# %% ../../nbs/models/34b_heads.ipynb #6bd380d9
+# %% ../../nbs/models/34b_heads.ipynb #691281c2
 def distance(found: Array, wanted: Array) -> float:
     "The relative error."
     return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
@@ -82,7 +82,7 @@ def check_finite(rows: Array) -> None:
     "Refuse what `Stack.rows` gave if it overflowed, naming the first such layer."
     if not (finite := np.isfinite(rows).all(axis=(0, 2))).all():
         raise NotFinite(
-            f"The states of layer {min(int(finite.argmin()), len(finite) - 2)} are not finite. Half precision can "
+            f"The states of layer {min(int(finite.argmin()), rows.shape[1] - 2)} are not finite. Half precision can "
             "overflow: use float32 (--precision float32, or model.float()). If it already is, the weights are damaged."
         )
 

@@ -70,15 +70,17 @@ def _stamp(file: Path) -> tuple[Any, ...]:
 def _combined(hashes: list[str]) -> str:
     return hashlib.sha256("".join(hashes).encode()).hexdigest()[:32]
 
-# %% ../../nbs/models/33_checkpoints.ipynb #3806ef21
-_UNGUARDED_KEYS = ("quantization_config", "vision_config", "audio_config", "text_config")
-_UNGUARDED_TYPES = ("",)
+# %% ../../nbs/models/33_checkpoints.ipynb #dc30a691
+def _loops(settings: dict[str, Any]) -> bool:
+    "Does a configuration speak of running its blocks in loops?"
+    return any("loop" in name and value for name, value in settings.items())
 
 
 def _was_unguarded(settings: dict[str, Any]) -> bool:
     rope = json.dumps([settings.get("rope_parameters"), settings.get("rope_scaling")])
     by_length = any(word in rope for word in ("long_factor", "dynamic"))
-    return by_length or any(map(settings.get, _UNGUARDED_KEYS)) or settings.get("model_type") in _UNGUARDED_TYPES
+    parts = any(map(settings.get, ("quantization_config", "vision_config", "audio_config", "text_config")))
+    return by_length or parts or _loops(settings) or settings.get("model_type") == "xlm"  # XLM has no block modules
 
 # %% ../../nbs/models/33_checkpoints.ipynb #f5d2635c
 class Checkpoint:

@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['Subject']
 
-# %% ../../nbs/models/36b_subject.ipynb #93302449
+# %% ../../nbs/models/36b_subject.ipynb #c719fb59
 import copy
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -24,7 +23,7 @@ from ..core.errors import PGAError, note
 from ..core.options import Options
 from ._weights import Stored, by_ending, differ, tensors_in, tensors_of
 from .cache import Rows, Shelf, cache_root, cached_once, remember_name
-from .checkpoints import Checkpoint
+from .checkpoints import Checkpoint, _loops
 from .contexts import Contexts
 from .lens import Head
 from .recall import recall_contexts, recall_sizes
@@ -33,7 +32,7 @@ from .texts import Texts
 if TYPE_CHECKING:
     from pga_nbdev.models.adapter import Adapter
 
-# %% ../../nbs/models/36b_subject.ipynb #5bf863fb
+# %% ../../nbs/models/36b_subject.ipynb #35b3ee45
 _OTHER_DEPTHS = ("decoder_layers", "num_decoder_layers", "num_layers")
 
 
@@ -42,8 +41,8 @@ def _config_is_enough(checkpoint: Checkpoint) -> bool:
     if checkpoint.base or len(checkpoint._files([])) > 1:
         return False
     settings = checkpoint._settings("config.json")
-    names = [name for name, value in (settings | (settings.get("text_config") or {})).items() if value]
-    return not re.search("loop|cross_attention_layers", " ".join(names))
+    text = settings["text_config"] if isinstance(settings.get("text_config"), dict) else settings
+    return not _loops(text) and not text.get("cross_attention_layers")
 
 
 def _check_causal(config: Any, label: str) -> None:
