@@ -102,7 +102,7 @@ def _find_header(top: list[str], column: str | None, file: TextFile) -> tuple[in
         file.notes.append(f"Line {start + 1} of {file.name} was taken as its header, and the rows above were skipped.")
     return start, _NO_DELIMITER if single else delimiter
 
-# %% ../../nbs/models/30b_tables.ipynb #654d724a
+# %% ../../nbs/models/30b_tables.ipynb #5a823d44
 def _sniff(top: list[str]) -> str:
     try:
         return csv.Sniffer().sniff(re.sub("\r\n?", "\n", "".join(top)[:20_000]), _DELIMITERS).delimiter
@@ -115,7 +115,7 @@ def _unnamed_columns(top: list[str], where: str, column: str | None) -> list[str
     rows = [row for row in _rows(top, _sniff(top[-10:])).values() if row]
     header = max(rows, key=len)
     second = rows[1][0] if len(rows) > 1 else ""
-    titled = re.fullmatch(r"\s*[A-Za-z_]\w{2,}([,;\t]\w+)*\s*", second)
+    titled = bool(re.fullmatch(r"\s*[A-Za-z_]\w{2,}([,;\t]\w+)*\s*", second))
     titled = titled or (" " in header[0].strip() and any(plain(row[0]) == "text" for row in rows))
     if not _could_be_names(header) or (len(header) == 1 and not column and titled):
         raise PGAError(

@@ -18,7 +18,7 @@ from ..core.errors import PGAError, first_line, require
 from ._decoding import MAX_CHARACTERS, TextFile
 from ._tables import choose_column, plain, read_table
 
-# %% ../../nbs/models/30_files.ipynb #2f620b21
+# %% ../../nbs/models/30_files.ipynb #e076abe4
 _LOOK_AHEAD = 256
 
 
@@ -26,7 +26,7 @@ def _field_of(records: list[Any], column: str | None, where: str) -> Any:
     "The field that holds the text in these records."
     fields = [item for record in records if isinstance(record, Mapping) for item in record.items()]
     names = list(dict.fromkeys(name for name, _ in fields))
-    textual = [name for name, value in fields if isinstance(value, str | list) or getattr(value, "ndim", 0)]
+    textual = [name for name, value in fields if isinstance(value, str | list) or getattr(value, "ndim", False)]
     candidates = ["input_ids"] if "input_ids" in names else list(dict.fromkeys(textual))  # and not its attention_mask
     return choose_column(names, column, where, candidates)
 

@@ -46,7 +46,7 @@ def same_tokenizer(options: str, job: Job) -> bool:
             return bool(seal[2] == tokenizer_hash(job))
     return True
 
-# %% ../../nbs/studies/65a_rows.ipynb #cdf59f33
+# %% ../../nbs/studies/65a_rows.ipynb #c8e01662
 def _shorter_than_recorded(path: Path, text: str, rows: pd.DataFrame) -> bool:
     "Does provenance.json describe these same models, or more, in a file with another digest?"
     with suppress(OSError, ValueError, KeyError, TypeError):
@@ -57,7 +57,7 @@ def _shorter_than_recorded(path: Path, text: str, rows: pd.DataFrame) -> bool:
         last = rows.iloc[-1]
         if now == then and "layer" in last and last.layer == last.get("last_layer"):
             return False  # the file was edited, but runs to its end
-        return now == then[: len(now)] and hashlib.sha256(text.encode()).hexdigest()[:10] != recorded["digest"]
+        return bool(now == then[: len(now)] and hashlib.sha256(text.encode()).hexdigest()[:10] != recorded["digest"])
     return False
 
 
