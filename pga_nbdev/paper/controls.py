@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['CONTROLS', 'ANALYSES', 'needs', 'all_controls', 'findings', 'controls_figure']
 
-# %% ../../nbs/paper/87_controls.ipynb #f35d81fc
+# %% ../../nbs/paper/87_controls.ipynb #71f60f6c
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,14 @@ from .unembedding import EMBEDDING
 from ..results.diagnosis import _SAME, AS_MEASURED, EMBEDDING_CONTROL, _asks, _draw_controls
 from ..results.plots import z_colour_bar
 from ..results.theme import new_figure, short_name
+from ..studies._fisher import fisher_bases
 from ..studies.chapter import ABOUT, per_model
 from ..studies.diagnosing import control_options, score_controls
 from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
+from ..studies.measurement import score_states
 
-# %% ../../nbs/paper/87_controls.ipynb #6a2e83e9
+# %% ../../nbs/paper/87_controls.ipynb #7c12cb1f
 _FURTHER = ("CCR-0", "centered readout", "folded readout", "distinct last tokens", "matched null")
 
 
@@ -35,8 +38,18 @@ def _further_controls(job: Job) -> pd.DataFrame:
     return pd.concat(tables).rename(columns={"n": "contexts"})
 
 
+def _fisher(job: Job) -> pd.DataFrame:
+    table = score_states(job.states(), replace(job.options, readout="fisher")).table
+    return table[["layer", "rho", "null_mean", "gap", "z"]]
+
+
+def _fisher_passes(job: Job) -> None:
+    fisher_bases(job.states(), job.options)
+
+
 CONTROLS = Analysis("controls", "controls", _further_controls)
-ANALYSES = [CONTROLS, PROFILES, CORRECTIONS, SWEEP, EMBEDDING]
+_FISHER = Analysis("fisher", "fisher", _fisher, work=(("texts", "gradients"),), passes=_fisher_passes)
+ANALYSES = [CONTROLS, PROFILES, CORRECTIONS, SWEEP, EMBEDDING, _FISHER]
 
 
 def needs(settings: Settings, out: Path | None = None) -> list[Need]:
@@ -46,12 +59,13 @@ def needs(settings: Settings, out: Path | None = None) -> list[Need]:
 
 def all_controls(further: pd.DataFrame, *others: pd.DataFrame) -> pd.DataFrame:
     "One table from these controls and those of the earlier notebooks, in the order of `ANALYSES`."
-    profiles, corrections, sweep, embedding = others
+    profiles, corrections, sweep, embedding, *fisher = others
     named = [
         profiles.assign(control=AS_MEASURED),
         sweep,
         corrections.assign(control=corrections.ccr.map("CCR-{:.0f}".format)),
     ]
+    named += [table.assign(control="fisher readout") for table in fisher if len(table)]
     rows = pd.concat([*named, further, embedding.assign(control=EMBEDDING_CONTROL)], ignore_index=True)
     rows["asks"] = rows.control.map(_asks)
     return rows.loc[rows.model.isin(further.model), [*ABOUT, "control", "asks", "layer", "gap", "z"]]
