@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .results.comparison import Comparison
     from .results.diagnosis import Diagnosis
     from .results.profile import Profile, load
+    from .studies._ablation import ablate
     from .studies.arrays import subspace_pga
     from .studies.callback import PGACallback
     from .studies.comparing import compare
@@ -28,6 +29,7 @@ __all__ = [
     "PGAError",
     "Profile",
     "States",
+    "ablate",
     "compare",
     "diagnose",
     "extract",
@@ -46,6 +48,7 @@ _HOMES = {
     "PGAError": "core.errors",
     "Profile": "results.profile",
     "States": "models.extraction",
+    "ablate": "studies._ablation",
     "compare": "studies.comparing",
     "diagnose": "studies.diagnosing",
     "extract": "models.extraction",

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['notebook_name', 'choose_notebooks', 'analyses_of', 'model_work', 'work_by_model', 'check_sources', 'plan_table']
 
-# %% ../../nbs/app/91_plan.ipynb #9be86e56
+# %% ../../nbs/app/91_plan.ipynb #51b9c35e
 from collections.abc import Iterable, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
@@ -20,7 +21,7 @@ from ..models.texts import read_texts
 from ..studies.jobs import Need
 from ..studies.ledger import Analysis
 
-# %% ../../nbs/app/91_plan.ipynb #a7f969b5
+# %% ../../nbs/app/91_plan.ipynb #19684ec0
 def notebook_name(path: Path) -> str:
     "A notebook's name without its number, which is also its module's."
     return path.stem.split("_", 1)[1]
@@ -39,7 +40,8 @@ def choose_notebooks(only: Sequence[str] = ()) -> list[Path]:
 
 
 def _modules(notebooks: Iterable[Path]) -> list[ModuleType]:
-    return [import_module(f"pga_nbdev.paper.{notebook_name(path)}") for path in notebooks]
+    names = [[f"pga_nbdev.paper.{prefix}{notebook_name(path)}" for prefix in ("_", "")] for path in notebooks]
+    return [import_module(private if find_spec(private) else public) for private, public in names]
 
 
 def analyses_of(notebooks: Iterable[Path]) -> list[Analysis]:
@@ -62,7 +64,7 @@ def work_by_model(needs: Iterable[Need]) -> dict[str, list[Need]]:
     for need in needs:
         groups.setdefault(need.owner.model, []).append(need)
     order = {"loss": 0, "states": 1, "interventions": 2}
-    return {name: sorted(own, key=lambda n: (order[n.task], -n.job.number("n"))) for name, own in groups.items()}
+    return {name: sorted(own, key=lambda n: (order.get(n.task, 3), -n.job.number("n"))) for name, own in groups.items()}
 
 
 def check_sources(needs: Iterable[Need]) -> None:

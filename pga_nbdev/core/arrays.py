@@ -49,3 +49,20 @@ def as_array(value: Any, name: str, shapes: dict[int, str]) -> Array:
 def magnitude(values: Array) -> float:
     "The power of two at or just below the largest absolute value."
     return float(np.ldexp(0.5, np.frexp(max(float(values.max()), -float(values.min())))[1]))
+
+# %% ../../nbs/core/02_arrays.ipynb #be4099e4
+def _states_and_unembedding(states: Any, unembedding: Any) -> tuple[Array, Array | None]:
+    "States as (layers, n, d), and any unembedding as (vocab, d)."
+    states = as_array(states, "states", {2: "(n, d)", 3: "(layers, n, d)"})
+    states = states[None] if states.ndim == 2 else states
+    if unembedding is None:
+        return states, None
+    unembedding = as_array(unembedding, "unembedding", {2: "(vocab, d)"})
+    _, n, width = states.shape
+    if unembedding.shape[1] != width:
+        wrong = "unembedding" if len(unembedding) == width else "states" if n == unembedding.shape[1] else ""
+        raise PGAError(
+            f"The states have width {width}, so the unembedding must have shape (vocab, {width}), not "
+            f"{unembedding.shape}." + (f" Is `{wrong}` transposed?" if wrong else "")
+        )
+    return states, unembedding

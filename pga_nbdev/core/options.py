@@ -5,22 +5,23 @@
 # %% auto #0
 __all__ = ['MIN_CONTEXTS', 'MAX_CONTEXTS', 'MASKED_BELOW', 'CHOICES', 'whole_number', 'check_count', 'Options']
 
-# %% ../../nbs/core/01_options.ipynb #41f019b5
+# %% ../../nbs/core/01_options.ipynb #6d09e15f
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from numbers import Integral
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
 from typing import Any, Self
 
 from .errors import PGAError
 
-# %% ../../nbs/core/01_options.ipynb #b50f1417
+# %% ../../nbs/core/01_options.ipynb #86e4a4c6
 MIN_CONTEXTS, MAX_CONTEXTS = 4, 20_000
 MASKED_BELOW = -3.0  # an inner layer with a lower z counts as masked
 _MOST = {"n_null": 100_000, "bootstrap": 10_000}
 _MAX_NULL_BYTES = 8 * 10**9
 CHOICES = {
-    "readout": ("raw", "centered", "folded", "embedding"),
+    "readout": ("raw", "centered", "folded", "embedding", "fisher"),
+    "site": ("resid", "attn", "mlp"),
     "null": ("uniform", "matched", "analytic"),
     "precision": ("float32", "mixed", "bfloat16"),
 }
@@ -43,7 +44,7 @@ def check_count(n: int) -> None:
             f"grow with n²: this would be {n * (n - 1) // 2:,} pairs a layer. Use a sample."
         )
 
-# %% ../../nbs/core/01_options.ipynb #b24b32d3
+# %% ../../nbs/core/01_options.ipynb #254ed9a9
 def _parse_layers(layers: str | int | Iterable[int]) -> tuple[int, ...]:
     if isinstance(layers, str):
         spans = [re.fullmatch(r"\s*(\d{1,4})\s*(?:-\s*(\d{1,4})\s*)?", part) for part in layers.split(",")]
@@ -65,6 +66,14 @@ def _check_encoding(name: Any) -> None:
         raise PGAError(f"encoding must name a text encoding, such as utf-8 or cp1252, not {name!r}.") from error
 
 
+def _is_fraction(k: Any) -> bool:
+    if isinstance(k, Integral) or not isinstance(k, Real):
+        return False
+    if not 0 < float(k) < 1:
+        raise PGAError(f"k must be a whole number, or a fraction of the width between 0 and 1, not {k!r}.")
+    return True
+
+
 def _parse_position(position: Any) -> str | int:
     if position in ("last", "random"):
         return str(position)
@@ -72,7 +81,7 @@ def _parse_position(position: Any) -> str | int:
         raise PGAError(f"position must be last, random or a token index, not {position!r}.")
     return int(position)
 
-# %% ../../nbs/core/01_options.ipynb #58d1cd0c
+# %% ../../nbs/core/01_options.ipynb #34dd4192
 @dataclass(frozen=True)
 class Options:
     "The options of a measurement. Making one checks all that can be checked without the model."
@@ -88,7 +97,7 @@ class Options:
     precision: str = "float32"
     trust_remote_code: bool = False
     cache: bool = True
-    k: int = 100
+    k: int = 100  # or a fraction of the width, until `_at_width` settles it
     ccr: int = 1
     n_null: int = 100
     seed: int = 0
@@ -97,9 +106,15 @@ class Options:
     null: str = "uniform"
     bootstrap: int = 0
     encoding: str | None = None
+    site: str = "resid"
+    fisher_n: int = 200
+    fisher_tokens: int = 48
 
     def __post_init__(self) -> None:
         least = {"min_tokens": 1, "max_tokens": 1, "k": 1, "ccr": 0, "n_null": 2, "seed": 0, "bootstrap": 0}
+        least |= {"fisher_n": 1, "fisher_tokens": 2}
+        if _is_fraction(self.k):
+            del least["k"]
         clean: dict[str, Any] = {name: whole_number(name, getattr(self, name), low) for name, low in least.items()}
         clean |= {"position": _parse_position(self.position), "device": str(self.device)}
         for name, most in _MOST.items():
@@ -140,8 +155,14 @@ class Options:
             raise PGAError(f"Unknown option {', '.join(unknown)}. The options are {', '.join(known)}.")
         return cls(**chosen)
 
+    def _at_width(self, width: int) -> Self:
+        "These options with a whole k."
+        return replace(self, k=max(1, round(self.k * width))) if self.k < 1 else self
+
     def check_shape(self, n_states: int, n: int, width: int) -> list[int]:
         "Check the options against states of shape (n_states, n, width), and give the layers to score."
+        if self.k < 1:
+            return self._at_width(width).check_shape(n_states, n, width)
         check_count(n)
         if self.k >= width:
             raise PGAError(
@@ -158,7 +179,10 @@ class Options:
                 f"n_null = {self.n_null:,} subspaces of {self.k} × {width} are above the limit of "
                 f"{_MAX_NULL_BYTES // 10**9} GB. Use {fitting:,} at most."
             )
-        layers = list(range(n_states) if self.layers is None else _parse_layers(self.layers))
+        first = 0 if self.site == "resid" else 1
+        layers = list(range(first, n_states) if self.layers is None else _parse_layers(self.layers))
+        if not layers or layers[0] < first:
+            raise PGAError(f"Layer 0 is the embedding, and has no {self.site} site. The blocks count from 1.")
         if layers[-1] >= n_states:
             raise PGAError(f"There is no layer {layers[-1]}: the layers are 0 to {n_states - 1}.")
         return layers

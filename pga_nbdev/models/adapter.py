@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['on_input', 'evaluating', 'Adapter']
 
-# %% ../../nbs/models/35_adapter.ipynb #b9791c20
+# %% ../../nbs/models/35_adapter.ipynb #b0080bb7
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +19,7 @@ from ..core.errors import PGAError, first_line, note
 from . import _stack
 from ._guard import check_cache, check_causal, choose_batching, invocation
 from ._heads import check_finite, find_head, input_embedding
+from ._sites import SITES, Term, adds_up, recording
 from ._stack import Stack
 
 # %% ../../nbs/models/35_adapter.ipynb #ee6e3c84
@@ -37,7 +38,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         for module, mode in modes:
             module.training = mode
 
-# %% ../../nbs/models/35_adapter.ipynb #99c87709
+# %% ../../nbs/models/35_adapter.ipynb #81a6bd35
 _SLOWER = {
     "equal": "Padding changes this model's states, so only contexts of equal length share a batch.",
     "single": "This model's states are only right for one context at a time, which is slower.",
@@ -68,6 +69,7 @@ class Adapter:
         self.products: set[torch.dtype] = set()  # the dtypes of any products that we have put in
         self.batching = "padded"
         self._tried = range(0)
+        self._split: list[Term] = []  # once found, `read` gives the sites too
 
     def _prepare(self, contexts: Sequence[Sequence[int]]) -> None:
         "Choose how to batch these contexts, unless their lengths have been tried."
@@ -100,14 +102,20 @@ class Adapter:
             groups.setdefault({"padded": 0, "equal": len(ids), "single": index}[self.batching], []).append(index)
         states = np.empty((len(batch), self.stack.depth + 2, self.stack.width), np.float32)
         losses = np.empty(len(batch), np.float32)
+        sites = {site: np.empty_like(states[:, 1:]) for site in SITES if self._split}
         for group in groups.values():
             contexts = [batch[index] for index in group]
-            states[group], last, _ = self.stack.rows(contexts)
+            with recording(self.stack, self._split, contexts) as found:
+                states[group], last, _ = self.stack.rows(contexts)
+            for site, values in found.items():
+                sites[site][group] = values
             if loss:
                 losses[group] = list(map(self._loss, last[:, -max(map(len, contexts)) :], contexts))
         check_finite(states)
         rows = {"hidden": np.delete(states, -2, axis=1), "prenorm": states[:, -2].copy()}
         rows["last_token"] = np.array([ids[-1] for ids in batch], np.int64)
+        if sites and adds_up(states[:, :-1], sites, last.dtype):
+            rows |= sites
         return rows | {"loss": losses} if loss else rows
 
     def states(self, batch: Sequence[Sequence[int]]) -> tuple[Array, Array]:

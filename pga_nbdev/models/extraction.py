@@ -5,26 +5,32 @@
 # %% auto #0
 __all__ = ['States', 'contexts_for', 'read_states', 'extract']
 
-# %% ../../nbs/models/37_extraction.ipynb #11e11044
+# %% ../../nbs/models/37_extraction.ipynb #0f3c7bf2
+import copy
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core.arrays import Array, _states_and_unembedding
 from ..core.devices import in_batches, torch_device
 from ..core.errors import PGAError, note, progress_bar
 from ..core.options import Options
+from ._detached import Detached
 from .cache import Rows, cached_rows, context_key
 from .contexts import Contexts, choose_contexts, matching_contexts
 from .lens import Head
 from .subject import Subject
 from .texts import Texts, read_texts
 
-# %% ../../nbs/models/37_extraction.ipynb #0637f479
+if TYPE_CHECKING:
+    from pga_nbdev.models.adapter import Adapter
+
+# %% ../../nbs/models/37_extraction.ipynb #29af0674
 @dataclass(frozen=True, eq=False)
 class States:
     "A model's last-token states on some contexts."
@@ -34,12 +40,27 @@ class States:
     last_token: Array  # (n,)
     loss: Array | None  # (n,): each context's mean token cross-entropy, where asked for
     contexts: Contexts
-    subject: Subject = field(repr=False)
+    subject: Subject | None = field(default=None, repr=False)  # the model, for studies that must run it
+    attn: Array | None = None  # (L + 1, n, d): what block l's attention added, where asked for. Row 0 is zero.
+    mlp: Array | None = None  # the same for its MLP
+    _spare: Detached | None = field(default=None, repr=False)  # what is known of the model without `subject`
+
+    @classmethod
+    def from_arrays(cls, hidden: Any, unembedding: Any = None) -> "States":
+        "States (layers, n, d) or (n, d) from any library, with their unembedding (vocab, d)."
+        hidden, unembedding = _states_and_unembedding(hidden, unembedding)
+        count, n, width = hidden.shape
+        contexts = Contexts([[] for _ in range(n)], list(range(n)), "unknown (arrays)", "")
+        return cls(hidden, hidden[-1], np.full(n, -1), None, contexts, _spare=Detached((count, width), unembedding))
+
+    @property
+    def _owner(self) -> Subject:
+        return self.subject or self._spare or Detached((len(self.hidden), self.hidden.shape[2]))
 
     @property
     def head(self) -> Head:
         "The final norm and the unembedding, read from the cache on first use."
-        return self.subject.head
+        return self._owner.head
 
     @property
     def unembedding(self) -> Array:
@@ -53,13 +74,44 @@ class States:
 
     def select(self, rows: Sequence[int]) -> "States":
         "The states of some of the contexts."
-        rows, contexts = list(rows), self.contexts.select(rows)
-        loss = None if self.loss is None else self.loss[rows]
-        return States(self.hidden[:, rows], self.prenorm[rows], self.last_token[rows], loss, contexts, self.subject)
+        rows = list(rows)
+        by_layer = {name: getattr(self, name) for name in ("hidden", "attn", "mlp")}
+        by_context = {name: getattr(self, name) for name in ("prenorm", "last_token", "loss")}
+        chosen = {name: values[:, rows] for name, values in by_layer.items() if values is not None}
+        chosen |= {name: values[rows] for name, values in by_context.items() if values is not None}
+        return replace(self, contexts=self.contexts.select(rows), **chosen)
+
+    def _distinct(self) -> "States":
+        if not all(self.contexts.ids):
+            raise PGAError("This needs the contexts' last tokens, and arrays come without them.")
+        return self.select(self.contexts.distinct_endings())
+
+    def _with_sites(self) -> "States":
+        "These states with `attn` and `mlp`, from the cache or from another pass."
+        if self.attn is not None:
+            return self
+        if not self._owner.checkpoint:
+            with self._running():  # refuses if there is no model, or if it has changed
+                pass
+        again = read_states(self._owner, self.contexts, sites=True)
+        return replace(self, attn=again.attn, mlp=again.mlp)
+
+    @contextmanager
+    def _running(self, gradients: bool = False) -> Iterator["Adapter"]:
+        "The model that made these states, ready for more passes. It is let go afterwards."
+        subject = copy.copy(self._owner)
+        subject.unload()
+        if gradients and subject.checkpoint:
+            subject.fast_products = False
+            subject.precision = subject.precision.replace("mixed", "float32")
+        with subject.running() as adapter:
+            if not subject.checkpoint:
+                _check_unchanged(adapter, self)
+            yield adapter
 
     def key(self, *more: Any) -> str:
         "A cache key for something computed from these states. `more` is whatever else decides it."
-        return hashlib.sha256(repr((self.subject.precision, self.contexts.ids, more)).encode()).hexdigest()[:32]
+        return hashlib.sha256(repr((self._owner.precision, self.contexts.ids, more)).encode()).hexdigest()[:32]
 
     def mean_loss(self) -> float:
         "The cross-entropy per predicted token, in nats."
@@ -68,23 +120,58 @@ class States:
         return float(np.average(self.loss, weights=[len(ids) - 1 for ids in self.contexts.ids]))
 
     def __repr__(self) -> str:
-        return f"States({self.subject.label}, hidden {self.hidden.shape}, texts: {self.contexts.source})"
+        return f"States({self._owner.label}, hidden {self.hidden.shape}, texts: {self.contexts.source})"
 
-# %% ../../nbs/models/37_extraction.ipynb #1fc34d29
+# %% ../../nbs/models/37_extraction.ipynb #ea60e2bb
+def _check_unchanged(adapter: "Adapter", states: States) -> None:
+    row = int(np.argmin([len(ids) for ids in states.contexts.ids]))
+    now = adapter.stack.rows([states.contexts.ids[row]])[0][0, -1]
+    tolerance = 0.02 if states._owner.precision in ("float32", "float64") else 0.5
+    if not np.linalg.norm(now - states.hidden[-1, row]) <= tolerance * np.linalg.norm(now):
+        raise PGAError("The model has changed since these states were extracted. Extract them again.")
+
+# %% ../../nbs/models/37_extraction.ipynb #277fe662
 _CHUNK = 64
 
 
-def _run(subject: Subject, ids: list[list[int]], missing: list[int], loss: bool) -> Iterator[tuple[list[int], Rows]]:
+def _look_for_sites(adapter: "Adapter", required: bool, wanted: bool) -> None:
+    "Reading the sites costs no time, so they go to the cache whether or not they are wanted yet."
+    from pga_nbdev.models._sites import find_split
+
+    if (required or wanted) and not adapter._split:
+        with suppress(*() if required else (PGAError,)):
+            adapter._split = find_split(adapter.stack)
+
+
+def _has_sites(subject: Subject) -> bool:
+    with subject.running() as adapter:
+        _look_for_sites(adapter, required=False, wanted=True)
+        return bool(adapter._split)
+
+
+def _joined(parts: list[Rows], names: Sequence[str]) -> Rows:
+    shared = [name for name in parts[0] if all(name in rows for rows in parts)]
+    if not set(names) <= set(shared):
+        raise PGAError(
+            "On these contexts, a block adds more than its attention's and its MLP's output: it has no sites."
+        )
+    return {name: np.concatenate([rows[name] for rows in parts]) for name in shared}
+
+# %% ../../nbs/models/37_extraction.ipynb #41b4f0cb
+def _run(
+    subject: Subject, ids: list[list[int]], missing: list[int], names: Sequence[str]
+) -> Iterator[tuple[list[int], Rows]]:
     order = sorted(missing, key=lambda i: -len(ids[i]))
     tokens = sum(len(ids[i]) for i in order)
     with subject.running() as adapter, progress_bar(tokens, f"Running {subject.label}", "token") as bar:
         adapter._prepare([ids[i] for i in order])
+        _look_for_sites(adapter, required="attn" in names, wanted=subject.shelf("states") is not None)
         budget = _token_budget(adapter)
 
         def read(indices: list[int]) -> Iterator[Rows]:
             def batch(start: int, stop: int) -> Rows:
                 contexts = [ids[i] for i in indices[start:stop]]
-                rows: Rows = adapter.read(contexts, loss)
+                rows: Rows = adapter.read(contexts, "loss" in names)
                 bar.update(sum(map(len, contexts)))
                 return rows
 
@@ -95,18 +182,18 @@ def _run(subject: Subject, ids: list[list[int]], missing: list[int], loss: bool)
             similar = groupby(chunk, key=lambda i: int(4 * np.log2(len(ids[i]))))  # within a fifth in length
             parts = [rows for _, indices in similar for rows in read(list(indices))]
             subject._verify()
-            yield chunk, {name: np.concatenate([rows[name] for rows in parts]) for name in parts[0]}
+            yield chunk, _joined(parts, names)
 
 
 def _run_safely(
-    subject: Subject, ids: list[list[int]], missing: list[int], loss: bool
+    subject: Subject, ids: list[list[int]], missing: list[int], names: Sequence[str]
 ) -> Iterator[tuple[list[int], Rows]]:
     "`_run`, going on without our fast products if the states are not finite with them."
     from pga_nbdev.models._stack import NotFinite
 
     done: set[int] = set()
     try:
-        for chunk, rows in _run(subject, ids, missing, loss):
+        for chunk, rows in _run(subject, ids, missing, names):
             done.update(chunk)
             yield chunk, rows
         return
@@ -115,7 +202,7 @@ def _run_safely(
             raise
     subject.fast_products = False
     subject.unload()
-    yield from _run(subject, ids, [i for i in missing if i not in done], loss)
+    yield from _run(subject, ids, [i for i in missing if i not in done], names)
 
 
 def _token_budget(adapter: Any) -> int:
@@ -126,7 +213,7 @@ def _token_budget(adapter: Any) -> int:
         return 1024
     return int(min(32_768, torch.cuda.mem_get_info(adapter.device)[0] // (256 * adapter.head.unembedding.shape[1])))
 
-# %% ../../nbs/models/37_extraction.ipynb #1edb9a0c
+# %% ../../nbs/models/37_extraction.ipynb #b1b829f1
 def contexts_for(subjects: Sequence[Subject], texts: Texts, matching: bool = False) -> list[Contexts]:
     "Contexts for each model from the same texts, under the first one's options. `matching` ones end on the same word."
     options = subjects[0].options
@@ -141,21 +228,28 @@ def contexts_for(subjects: Sequence[Subject], texts: Texts, matching: bool = Fal
     return choose(texts, [subject.tokenizer for subject in subjects], options)
 
 
-def read_states(subject: Subject, contexts: Contexts, loss: bool = False) -> States:
-    "The states of `contexts`: from the cache where it has them, else from the model."
+def read_states(subject: Subject, contexts: Contexts, loss: bool = False, sites: bool | None = False) -> States:
+    """The states of `contexts`: from the cache where it has them, else from the model.
+
+    `sites=None` keeps the sites only if the model has them and no cache will.
+    """
     subject.check(contexts)
+    if sites is None:
+        sites = subject.shelf("states") is None and _has_sites(subject)
     if loss and min(map(len, contexts.ids)) < 2:
         raise PGAError("A loss needs contexts of at least 2 tokens. Raise min_tokens.")
     tied, keys = subject.tied, [context_key(ids) for ids in contexts.ids]
-    names = ["hidden", "prenorm", "last_token", *(["loss"] if loss else [])]
+    names = ["hidden", "prenorm", "last_token", *["loss"] * loss, *["attn", "mlp"] * sites]
     shelf = subject.shelf(f"states-{subject.precision}")
-    rows = cached_rows(shelf, keys, lambda missing: _run_safely(subject, contexts.ids, missing, loss), names)
+    rows = cached_rows(shelf, keys, lambda missing: _run_safely(subject, contexts.ids, missing, names), names)
     if (embeddings := subject.shelf("embedding")) and not tied and not embeddings.held():
         subject.embedding()
     subject.unload()
     hidden = rows["hidden"].swapaxes(0, 1)
     subject._sizes["num_hidden_layers"] = len(hidden) - 1  # the blocks that ran, whatever the configuration says
-    return States(hidden, rows["prenorm"], rows["last_token"], rows.get("loss"), contexts, subject)
+    attn, mlp = (rows[site].swapaxes(0, 1) if sites else None for site in ("attn", "mlp"))
+    known = (rows["prenorm"], rows["last_token"], rows.get("loss"), contexts)
+    return States(hidden, *known, subject, attn, mlp, Detached.of(subject))
 
 
 def extract(
@@ -177,14 +271,16 @@ def extract(
     trust_remote_code: bool = False,
     cache: bool = True,
     loss: bool = False,
+    sites: bool = False,
 ) -> States:
     """Every layer's last-token state of a causal language model: `.hidden` has shape (L + 1, n, d).
 
-    `model` is a hub id, a folder, or a loaded model with its `tokenizer`. The other options are those of `measure`.
+    `model` is a hub id, a folder, or a loaded model with its `tokenizer`. `sites` adds `.attn` and `.mlp`,
+    what each block added. The other options are those of `measure`.
     """
-    options = Options.of(locals(), ignore=("model", "texts", "tokenizer", "loss"))
+    options = Options.of(locals(), ignore=("model", "texts", "tokenizer", "loss", "sites"))
     subject = Subject(model, options, tokenizer)
     (contexts,) = contexts_for([subject], texts)
     for message in contexts.notes:
         note(message)
-    return read_states(subject, contexts, loss)
+    return read_states(subject, contexts, bool(loss), bool(sites))

@@ -22,10 +22,10 @@ from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum
 
-# %% ../../nbs/paper/79_anisotropy.ipynb #61a16a72
+# %% ../../nbs/paper/79_anisotropy.ipynb #b0eed45b
 def _overlap(job: Job) -> pd.DataFrame:
     states = job.states()
-    first = component_table(states.hidden, readout_spectrum(states.subject).top(job.options.k), count=1)
+    first = component_table(states.hidden, readout_spectrum(states._owner).top(job.options.k), count=1)
     lengths = {"projection": np.sqrt(first.overlap), "chance": np.sqrt(first.chance)}
     return first[["layer", "variance", "cosine"]].assign(**lengths)
 

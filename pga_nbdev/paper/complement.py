@@ -22,10 +22,10 @@ from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum
 from ..studies.predictions import commitment, orthogonal_table
 
-# %% ../../nbs/paper/77_complement.ipynb #5100f36e
+# %% ../../nbs/paper/77_complement.ipynb #3a0ca9f3
 def _complement(job: Job) -> pd.DataFrame:
     states, options = job.states(), job.options
-    table, basis = orthogonal_table(states, options), readout_spectrum(states.subject).top(options.k)
+    table, basis = orthogonal_table(states, options), readout_spectrum(states._owner).top(options.k)
     layers = [correct(states.hidden[layer], options.ccr) for layer in table.layer]
     return table.assign(
         id_readout=[twonn(layer @ basis) for layer in layers],

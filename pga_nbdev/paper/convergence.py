@@ -20,10 +20,10 @@ from ..studies.jobs import Job, Need
 from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum
 
-# %% ../../nbs/paper/74_convergence.ipynb #2674eb49
+# %% ../../nbs/paper/74_convergence.ipynb #c28e95ff
 def _agreement(job: Job) -> pd.DataFrame:
     pair = [job.states(member=member) for member in (0, 1)]
-    readouts = [readout_spectrum(states.subject).top(job.options.k) for states in pair]
+    readouts = [readout_spectrum(states._owner).top(job.options.k) for states in pair]
     return cross_model_rsa([states.hidden for states in pair], readouts, job.options)
 
 

@@ -28,7 +28,7 @@ from ..studies.jobs import Job, Need, step_of
 from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum, score_states
 
-# %% ../../nbs/paper/73_dynamics.ipynb #482d97dc
+# %% ../../nbs/paper/73_dynamics.ipynb #426cb472
 def _note_twins(job: Job) -> None:
     "Warn if an earlier checkpoint holds these weights in other files. `by_step` finds equal files from the rows."
     names = job.settings.words("checkpoints", "dynamics", job.name)
@@ -43,7 +43,7 @@ def _note_twins(job: Job) -> None:
 def _checkpoint(job: Job) -> pd.DataFrame:
     states, options = job.states(loss=True), job.options
     _note_twins(job)
-    parts = component_table(states.hidden, readout_spectrum(states.subject).top(options.k), options.ccr + 1)
+    parts = component_table(states.hidden, readout_spectrum(states._owner).top(options.k), options.ccr + 1)
     dark = 1 - parts.pivot(index="layer", columns="component", values="overlap")
     table = score_states(states, options).table.drop(columns="p_adj")
     return table.assign(

@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ['AS_MEASURED', 'EMBEDDING_CONTROL', 'verdict', 'z_by_control', 'verdicts', 'Diagnosis']
 
-# %% ../../nbs/results/43_diagnosis.ipynb #830a7e2b
+# %% ../../nbs/results/43_diagnosis.ipynb #d0a62271
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from ..core.arrays import Array
 from ..core.files import csv_text
 from ._saving import save_result
+from ._writers import describe_component, draw_writers, npy_bytes, writers_size
 from .profile import Profile, _layer_list, describe_run, format_table, records
 
 if TYPE_CHECKING:
@@ -104,7 +106,11 @@ def verdicts(robustness: pd.DataFrame) -> pd.DataFrame:
     "A verdict per layer, from rows of `control`, `layer` and `z`."
     return pd.DataFrame([{"layer": layer, **verdict(z)} for layer, z in z_by_control(robustness).items()])
 
-# %% ../../nbs/results/43_diagnosis.ipynb #ec064405
+# %% ../../nbs/results/43_diagnosis.ipynb #d9a90ba1
+def _no_attribution() -> pd.DataFrame:
+    return pd.DataFrame(columns=["layer", "component", "writer", "block", "share"])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
     "How far a profile can be trusted, and what masks its masked layers."
@@ -112,10 +118,13 @@ class Diagnosis:
     profile: Profile
     robustness: pd.DataFrame  # control, layer, n, rho, null_mean, gap, z, and what the control `asks`
     causes: pd.DataFrame  # per masked layer: reference, rho_fall, null_rise, restoring_ccr, restored_z
-    components: pd.DataFrame  # per masked layer and responsible component: variance, overlap, chance
+    components: pd.DataFrame  # per masked layer and responsible component: variance, overlap, and what it tracks
     loadings: pd.DataFrame  # the last tokens and the contexts that load most on each of those
     bands: pd.DataFrame  # per masked layer and block of k singular vectors: z
     behaviour: pd.DataFrame  # per layer: JSD-PGA and the logit lens
+    attribution: pd.DataFrame = field(default_factory=_no_attribution)  # each writer's share of each component
+    directions: dict[int, Array] = field(default_factory=dict)  # per masked layer: those components, (d, r)
+    left_out: dict[str, str] = field(default_factory=dict)  # the parts that could not be made, and why
 
     @property
     def verdicts(self) -> pd.DataFrame:
@@ -141,7 +150,12 @@ class Diagnosis:
                 f"{parts.variance.sum():.0%} of the variance, with an overlap with the readout of "
                 f"{np.average(parts.overlap, weights=parts.variance):.2f} where chance is {parts.chance.iloc[0]:.2f}."
             )
-        return " ".join(words)
+        words += (
+            [describe_component(part, self.attribution) for part in parts.nlargest(3, "variance").to_dict("records")]
+            if len(parts)
+            else []
+        )
+        return " ".join(filter(None, words))
 
     def summary(self) -> list[str]:
         "The main findings."
@@ -166,7 +180,7 @@ class Diagnosis:
 
     def tables(self) -> dict[str, pd.DataFrame]:
         "Every table, by the name of its file."
-        names = ("robustness", "verdicts", "causes", "components", "loadings", "bands", "behaviour")
+        names = ("robustness", "verdicts", "causes", "components", "attribution", "loadings", "bands", "behaviour")
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
@@ -180,7 +194,9 @@ class Diagnosis:
             "\n".join(f"Layer {row.layer}: {row.verdict}" for row in self.verdicts.itertuples()),
             "\n".join(f"Why layer {layer} is masked: {self.cause(layer)}" for layer in self.causes.layer),
             "Behaviour: the logit lens against the final prediction, and JSD-PGA\n"
-            + format_table(self.behaviour).to_string(index=False),
+            + format_table(self.behaviour).to_string(index=False)
+            if "kl" in self.behaviour
+            else "",
             "\n".join(f"Note: {note}" for note in self.profile.notes),
         ]
         return "\n\n".join(filter(None, parts))
@@ -188,7 +204,7 @@ class Diagnosis:
     def to_dict(self) -> dict[str, Any]:
         "The profile, the summary and every table, ready for JSON."
         tables = {name: records(table) for name, table in self.tables().items()}
-        return self.profile.to_dict() | {"summary": self.summary()} | tables
+        return self.profile.to_dict() | {"summary": self.summary(), "left_out": self.left_out} | tables
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "Draw z under every control as a heat map."
@@ -202,11 +218,20 @@ class Diagnosis:
             _make_legible(ax)
         return ax
 
+    def plot_writers(self, ax: "Axes | None" = None) -> "Axes":
+        "Draw the share of each responsible component that the embedding and each attention and MLP wrote."
+        return draw_writers(self.attribution, describe_run(self.profile.run), ax)
+
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        "Write the profile's files, a CSV per table, robustness.png and report.html."
+        "Write the profile's files, a CSV per table, the pictures, each masked layer's components, and report.html."
         from pga_nbdev.results.plots import png_of
         from pga_nbdev.results.report import render_report
 
         files = self.profile.files() | {f"{name}.csv": csv_text(table) for name, table in self.tables().items()}
+        files |= {f"components_layer{layer}.npy": npy_bytes(basis) for layer, basis in self.directions.items()}
+        if len(self.attribution):
+            files["writers.png"] = png_of(
+                self.plot_writers, describe_run(self.profile.run), writers_size(self.attribution)
+            )
         files["robustness.png"] = png_of(self.plot, describe_run(self.profile.run), (8, 4.4))
         return save_result(folder, files | {"report.html": render_report(self, files)})

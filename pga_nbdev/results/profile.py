@@ -29,7 +29,7 @@ from ._saving import content_hash, folder_name, save_result
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/results/41_profile.ipynb #21dc4521
+# %% ../../nbs/results/41_profile.ipynb #20469690
 FORMAT_VERSION = 1
 _STATISTICS = 2  # raised when a column of a saved run is corrected
 
@@ -65,7 +65,7 @@ def describe_run(run: dict[str, Any]) -> str:
         nulls = {"analytic": "analytic null", "matched": f"{settings['n_null']} matched draws"}
         null = nulls.get(settings.get("null"), f"{settings['n_null']} draws")
         parts += [f"k = {settings['k']}", f"CCR-{settings['ccr']}", null]
-    usual = {"readout": "raw", "position": "last", "seed": 0}
+    usual = {"site": "resid", "readout": "raw", "position": "last", "seed": 0}
     parts += [f"{name}: {settings[name]}" for name, value in usual.items() if settings.get(name, value) != value]
     return ", ".join(parts + ["distinct last tokens"] * settings.get("distinct", False))
 

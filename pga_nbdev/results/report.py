@@ -15,7 +15,7 @@ import jinja2
 from .diagnosis import Diagnosis, _by_question
 from .profile import describe_run, format_table
 
-# %% ../../nbs/results/44_report.ipynb #35458fd2
+# %% ../../nbs/results/44_report.ipynb #ca2c1503
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -54,17 +54,22 @@ alignment beyond the covariance, and the input embedding whether another matrix 
 {% for heading, grid in grids.items() %}<p>{{ heading }}</p>{{ table(grid) }}{% endfor %}</details>
 {{ table(d.verdicts[["layer", "z", "verdict"]]) }}
 {% if d.causes | length %}<h2>Why are layers masked?</h2>{% endif %}
+{% if "writers.png" in pictures %}<p>A state is the sum of the embedding and of what each attention and MLP has added.
+Each row shares out one component's variance among them. A negative share takes back what others wrote.</p>
+<img alt="each writer's share of each component" src="{{ pictures['writers.png'] }}">{% endif %}
 {% for layer in d.causes.layer %}<h3>Layer {{ layer }}</h3><p>{{ d.cause(layer) }}</p>
 {{ table(of(d.components, layer)) }}
+<p class="quiet">overlap is the component's part in the readout. The rho columns are its rank correlations
+with the prediction's entropy, the position and the last token's frequency.</p>
 <details><summary>The last tokens and contexts that load most on these components</summary>
 <p class="quiet">share is the part of the component's variance. A context is shown by its end.</p>
 {{ table(of(d.loadings, layer), "text") }}</details>
 <details><summary>z in each band of the unembedding's spectrum</summary>{{ table(of(d.bands, layer)) }}</details>
 {% endfor %}
-<h2>Behaviour beside geometry</h2>
+{% if "kl" in d.behaviour %}<h2>Behaviour beside geometry</h2>
 <p>agreement and kl compare the logit lens with the final prediction. jsd_pga correlates a layer's distances with
 the divergences between the final predictions, and jsd_pga_partial controls for their entropy.</p>
-{{ table(d.profile.table[["layer", "z"]].merge(d.behaviour)) }}
+{{ table(d.profile.table[["layer", "z"]].merge(d.behaviour)) }}{% endif %}
 <p class="quiet">Weights {{ d.profile.run.get("fingerprint") }}, texts {{ d.profile.run.get("text_hash") }}.</p>
 </html>
 """

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['own_basis', 'profile_of', 'resample_layers', 'with_intervals', 'subspace_pga']
 
-# %% ../../nbs/studies/50_arrays.ipynb #b6de911e
+# %% ../../nbs/studies/50_arrays.ipynb #be0e156f
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, as_array, magnitude
+from ..core.arrays import Array, _states_and_unembedding, as_array, magnitude
 from ..core.devices import torch_device
 from ..core.errors import PGAError
 from ..core.options import Options
@@ -25,8 +25,8 @@ from ..method.readout import orthonormal, readout_basis
 from ..method.score import Scores, _check_scored, score_layers, summarise
 from ..results.profile import Profile, _layer_list, library_versions
 
-# %% ../../nbs/studies/50_arrays.ipynb #b529de0e
-def own_basis(basis: Any, k: int | None, n_states: int, width: int) -> Array:
+# %% ../../nbs/studies/50_arrays.ipynb #12fde47d
+def own_basis(basis: Any, k: float | None, n_states: int, width: int) -> Array:
     "A caller's basis (d, k), or one per layer (layers, d, k), checked and made orthonormal."
     basis = as_array(basis, "basis", {2: "(d, k)", 3: "(layers, d, k)"})
     if basis.shape[-2] != width:
@@ -34,7 +34,7 @@ def own_basis(basis: Any, k: int | None, n_states: int, width: int) -> Array:
         raise PGAError(f"basis has shape {basis.shape}, but states of width {width} need ({width}, k).{hint}")
     if basis.ndim == 3 and len(basis) != n_states:
         raise PGAError(f"basis has {len(basis)} layers and the states have {n_states}. Give one each, or one for all.")
-    if k not in (None, basis.shape[-1]):
+    if k is not None and Options.of({"k": k})._at_width(width).k != basis.shape[-1]:
         raise PGAError(f"k = {k}, but the basis has {basis.shape[-1]} columns. Leave k out.")
     return orthonormal(basis) if basis.ndim == 2 else np.stack([orthonormal(layer) for layer in basis])
 
@@ -130,11 +130,11 @@ def with_intervals(profile: Profile, resampled: dict[str, Array]) -> Profile:
     run = profile.run | {"intervals": f"spread of {resampled['z'].shape[1]} resamples"}
     return replace(profile, table=with_margins(profile.table, resampled), run=run)
 
-# %% ../../nbs/studies/50_arrays.ipynb #6e1cb2e4
+# %% ../../nbs/studies/50_arrays.ipynb #2e064699
 def subspace_pga(
     states: Any,
     unembedding: Any = None,
-    k: int | None = None,
+    k: float | None = None,
     ccr: int = 1,
     n_null: int = 100,
     seed: int = 0,
@@ -147,33 +147,24 @@ def subspace_pga(
 ) -> Profile:
     """Subspace PGA of `states`, (n, d) or (layers, n, d).
 
-    The subspace is the top `k` (by default 100) right singular vectors of `unembedding`, (vocab, d), or else the span
+    The subspace is the top `k` (by default 100, or a fraction of d)
+    right singular vectors of `unembedding`, (vocab, d), or else the span
     of `basis`, (d, k) or (layers, d, k). `ccr` principal components are removed first, and `n_null` random subspaces
     are drawn from `seed`, unless `null="analytic"`. `bootstrap=R` adds 95% intervals, from at most R rescorings.
     """
     options = Options.of(locals(), ignore=("states", "unembedding", "basis"))
+    if hasattr(states, "hidden"):  # a States, which brings its own unembedding
+        unembedding = states.unembedding if unembedding is None and basis is None else unembedding
+        states = states.hidden
     if (unembedding is None) == (basis is None):
         raise PGAError("Give either an unembedding (vocab, d) or basis= (d, k): one of them, after the states.")
-    states = as_array(states, "states", {2: "(n, d)", 3: "(layers, n, d)"})
-    states = states[None] if states.ndim == 2 else states
+    states, unembedding = _states_and_unembedding(states, unembedding)
     width, run = states.shape[2], {}
-    if basis is not None:
+    if unembedding is None:
         basis, run = own_basis(basis, k, len(states), width), {"settings": {"readout": "own basis"}}
         options = replace(options, k=basis.shape[-1])
     else:
-        unembedding = as_array(unembedding, "unembedding", {2: "(vocab, d)"})
-        if unembedding.shape[1] != width:
-            wrong = (
-                "unembedding"
-                if len(unembedding) == width
-                else "states"
-                if states.shape[1] == unembedding.shape[1]
-                else ""
-            )
-            raise PGAError(
-                f"The states have width {width}, so the unembedding must have shape (vocab, {width}), not "
-                f"{unembedding.shape}." + (f" Is `{wrong}` transposed?" if wrong else "")
-            )
+        options = options._at_width(width)
         options.check_shape(*states.shape)
         basis = readout_basis(unembedding, options.k)
     profile = profile_of(states, basis, options, run)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['compare']
 
-# %% ../../nbs/studies/57_comparing.ipynb #6708fc18
+# %% ../../nbs/studies/57_comparing.ipynb #9fc7cc71
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -17,13 +18,16 @@ from ..core.errors import PGAError
 from ..core.options import Options
 from ..method._intervals import margin
 from ..method.rsa import pair_layers
+from ..models._detached import Detached
+from ..models.extraction import States
 from ..models.subject import Subject
 from ..models.texts import Texts
 from ..results.comparison import Comparison
 from ..results.profile import Profile
+from ._sources import check_paired, holds_states, open_states
 from .measurement import prepare_study, resample_states, score_states
 
-# %% ../../nbs/studies/57_comparing.ipynb #234f6622
+# %% ../../nbs/studies/57_comparing.ipynb #3d00e6e7
 _RESAMPLES = 50
 
 
@@ -51,20 +55,31 @@ def _differences(a: Profile, b: Profile, resampled: list[dict[str, Array]]) -> p
     return table
 
 
-def _cautions(a: Profile, b: Profile, k: int, same_weights: bool) -> list[str]:
+def _cautions(a: Profile, b: Profile, subjects: list[Subject]) -> list[str]:
     notes = [note for note in a.notes if note in b.notes]
     notes += [f"{side}: {note}" for side, own in (("A", a), ("B", b)) for note in own.notes if note not in notes]
-    if a.run["width"] != b.run["width"]:
-        shares = " and ".join(f"{k / profile.run['width']:.3f}" for profile in (a, b))
+    shares = [profile.run["settings"]["k"] / profile.run["width"] for profile in (a, b)]
+    if abs(shares[0] / shares[1] - 1) > 0.05:
         notes.append(
-            f"The widths differ, so k/d does ({shares}). z does not compare across k/d, so a clear "
-            "difference may be due to that alone. Read signs and shapes."
+            f"The widths differ, so k/d does ({shares[0]:.3f} and {shares[1]:.3f}). z does not compare across k/d, so "
+            "a clear difference may be due to that alone. Give k as a fraction of the width, such as -k 0.1."
         )
     if a.depth != b.depth:
         notes.append(f"The depths differ ({a.depth} and {b.depth}), so layers are paired by relative depth.")
-    if same_weights:
+    at_hand = not any(isinstance(subject, Detached) for subject in subjects)
+    if at_hand and a.run["precision"] == b.run["precision"] and subjects[0].same_weights(subjects[1]):
         notes.append("A and B have the same weights.")
     return notes
+
+
+def _paired_layers(subjects: list[Subject], options: Options) -> list[tuple[int, int]]:
+    pairs = pair_layers(*(subject.shape[0] - 1 for subject in subjects))
+    pairs = [pair for pair in pairs if options.site == "resid" or min(pair) > 0]
+    if options.layers is None:
+        return pairs
+    if unpaired := [layer for layer in options.layers if layer not in dict(pairs)]:
+        raise PGAError(f"A's layers {unpaired} have no partner in B. Choose from {list(dict(pairs))}.")
+    return [pair for pair in pairs if pair[0] in list(options.layers)]
 
 
 def compare(
@@ -81,26 +96,36 @@ def compare(
     """The change in each layer's z and gap from model `a` to model `b`, with intervals.
 
     The options are those of `measure`, and `layers` counts A's. `bootstrap` sets the resamples, by default 50.
-    `tokenizer_b` and `precision_b` are for where B's are not A's.
+    `tokenizer_b` and `precision_b` are for where B's are not A's. Both may be `States` of the same texts, or arrays
+    with `unembedding=` and, if B's differs, `unembedding_b=`.
     """
+    unembeddings = [options.pop("unembedding", None), options.pop("unembedding_b", None)]
     given = Options.of(options)
     if given.n_null < 3:
         raise PGAError("A comparison needs n_null of at least 3, to estimate the Monte Carlo error.")
-    for_b = replace(given, precision=precision_b or given.precision)
-    subjects = [Subject(a, given, tokenizer), Subject(b, for_b, tokenizer if tokenizer_b is None else tokenizer_b)]
-    pairs = pair_layers(*(subject.shape[0] - 1 for subject in subjects))
-    if given.layers is not None:
-        if unpaired := [layer for layer in given.layers if layer not in dict(pairs)]:
-            raise PGAError(f"A's layers {unpaired} have no partner in B. Choose from {list(dict(pairs))}.")
-        pairs = [pair for pair in pairs if pair[0] in list(given.layers)]
-    subjects[0].options = replace(given, layers=None)
-    each, settled, basis = prepare_study(subjects, texts, basis, options.get("k"), matching=True)
+    if holds_states(a) and holds_states(b):
+        unembeddings[1] = unembeddings[0] if unembeddings[1] is None else unembeddings[1]
+        opened = [open_states(x, texts, head, basis, options) for x, head in zip((a, b), unembeddings, strict=True)]
+        each: Iterable[States] = [states for states, _, _ in opened]
+        check_paired(*each)
+        subjects = [states._owner for states in each]
+        pairs = _paired_layers(subjects, given)
+        settled = [own for _, own, _ in opened]
+        basis = opened[0][2]
+    else:
+        if holds_states(a) or holds_states(b) or any(head is not None for head in unembeddings):
+            raise PGAError("Compare two models, or two sets of states. unembedding= goes with arrays.")
+        for_b = replace(given, precision=precision_b or given.precision)
+        subjects = [Subject(a, given, tokenizer), Subject(b, for_b, tokenizer if tokenizer_b is None else tokenizer_b)]
+        pairs = _paired_layers(subjects, given)
+        subjects[0].options = replace(given, layers=None)
+        each, shared, basis = prepare_study(subjects, texts, basis, options.get("k"), matching=True)
+        settled = [replace(subject.options, k=shared.k) for subject in subjects]
     profiles, resampled, count = [], [], given.bootstrap or _RESAMPLES
-    for states, layers in zip(each, zip(*pairs, strict=True), strict=True):
-        own = replace(states.subject.options, k=settled.k, layers=layers, bootstrap=0)
+    for states, own, layers in zip(each, settled, zip(*pairs, strict=True), strict=True):
+        own = replace(own, layers=layers, bootstrap=0)
+        states = states if own.site == "resid" else states._with_sites()
         profiles.append(score_states(states, own, basis))
         resampled.append(resample_states(states, replace(own, bootstrap=count), basis))
     first, second = profiles
-    same = subjects[0].precision == subjects[1].precision and subjects[0].same_weights(subjects[1])
-    notes = _cautions(first, second, settled.k, same)
-    return Comparison(first, second, _differences(first, second, resampled), count, notes)
+    return Comparison(first, second, _differences(first, second, resampled), count, _cautions(first, second, subjects))

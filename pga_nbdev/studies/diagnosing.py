@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['control_options', 'score_controls', 'diagnose']
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #3683b38d
-from collections.abc import Iterator, Mapping
+# %% ../../nbs/studies/56_diagnosing.ipynb #5acec663
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,17 +17,22 @@ from ..core.arrays import Array
 from ..core.devices import torch_device
 from ..core.errors import PGAError, progress_bar
 from ..core.options import Options
-from ..method.components import components
 from ..method.score import _answer, _check_scored, _Question, readout_rhos, summarise
 from ..models.extraction import States
-from ..models.subject import Subject
 from ..models.texts import Texts
-from ..results.diagnosis import AS_MEASURED, EMBEDDING_CONTROL, Diagnosis, _asks
+from ..results.diagnosis import AS_MEASURED, EMBEDDING_CONTROL, Diagnosis, _asks, _no_attribution
 from ..results.profile import Profile, _unequal_n
-from .measurement import _subspace, layers_read_by, prepare_study, readout_spectrum, score_states
-from .predictions import behaviour_table
+from ._culprits import LOADING_COLUMNS, Culprits
+from pga_nbdev.studies.measurement import (
+    _open,
+    _subspace,
+    layers_read_by,
+    readout_spectrum,
+    score_states,
+)
+from .predictions import behaviour_table, final_divergences
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #de30bc06
+# %% ../../nbs/studies/56_diagnosing.ipynb #7996a99b
 def control_options(options: Options, width: int) -> dict[str, Options]:
     "Each control that differs from `options`, by name."
     sizes, tenth = {50, 100, 200}, max(1, round(width / 10))
@@ -36,7 +41,7 @@ def control_options(options: Options, width: int) -> dict[str, Options]:
     changes: dict[str, dict[str, Any]] = {f"k = {k}": {"k": k} for k in sorted(sizes)}
     if options.null != "analytic":  # which has no draws to seed
         changes |= {f"seed {options.seed + i}": {"seed": options.seed + i} for i in (1, 2)}
-    changes |= {f"{name} readout": {"readout": name} for name in ("raw", "centered", "folded")}
+    changes |= {f"{name} readout": {"readout": name} for name in ("raw", "centered", "folded", "fisher")}
     changes |= {"distinct last tokens": {"distinct": True}}
     changes |= {f"CCR-{order}": {"ccr": order} for order in (0, 1, 5, 10)}
     other_null = "uniform" if options.null == "matched" else "matched"
@@ -44,7 +49,7 @@ def control_options(options: Options, width: int) -> dict[str, Options]:
     changed = {name: replace(options, **change) for name, change in changes.items()}
     return {name: replace(other, bootstrap=0) for name, other in changed.items() if other != options}
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #c7f7a7ef
+# %% ../../nbs/studies/56_diagnosing.ipynb #3446f5de
 def _rows(name: str, table: pd.DataFrame, n: int) -> pd.DataFrame:
     return table.assign(control=name, n=n)[["control", "layer", "n", "rho", "null_mean", "gap", "z"]]
 
@@ -54,7 +59,7 @@ def _question(states: States, options: Options, basis: Array | None) -> tuple[_Q
     count, n, width = states.hidden.shape
     layers = options.check_shape(count, n, width)
     bases = np.broadcast_to(_subspace(states, options, basis), (count, width, options.k))
-    last = count if layers_read_by(states, options.readout)[-1] is states.prenorm else count - 1
+    last = count if layers_read_by(states, options.readout, options.site)[-1] is states.prenorm else count - 1
     return _Question({last if layer == count - 1 else layer: bases[layer] for layer in layers}, options), layers
 
 
@@ -68,38 +73,55 @@ def _score_together(
             asked[name] = _question(states, options, basis)
         except PGAError as error:
             yield name, error
-    device = torch_device(next(iter(controls.values())).device)
-    found = _answer([*states.hidden, states.prenorm], [question for question, _ in asked.values()], device)
+    shared = next(iter(controls.values()))
+    places = [*layers_read_by(states, "raw", shared.site), states.prenorm]
+    found = _answer(places, [question for question, _ in asked.values()], torch_device(shared.device))
     for (name, (_, layers)), scores in zip(asked.items(), found, strict=True):
         try:
             yield name, summarise(_check_scored(scores), layers)
         except PGAError as error:
             yield name, error
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #1966984d
+# %% ../../nbs/studies/56_diagnosing.ipynb #bf069496
+def _controls(
+    states: States, controls: Mapping[str, Options], basis: Array | None
+) -> tuple[list[pd.DataFrame], dict[str, str]]:
+    "A table for each control, and the reason for each that has none."
+    groups: dict[tuple[Any, ...], dict[str, Options]] = {}
+    for name, options in controls.items():
+        options = options._at_width(states.hidden.shape[2])
+        draws = () if options.null == "analytic" else (options.k, options.seed)  # one set of bases at a time
+        groups.setdefault((options.distinct, options.site, options.ccr, *draws), {})[name] = options
+    tables, refused = {}, {}
+    with progress_bar(len(controls), "Controls", "control") as bar:
+        for (distinct, *_), group in groups.items():
+            try:
+                chosen = states._distinct() if distinct else states
+                found = dict(_score_together(chosen, group, basis))
+            except PGAError as error:
+                found = dict.fromkeys(group, error)
+            for name, table in found.items():
+                if isinstance(table, PGAError):
+                    refused[name] = str(table)
+                else:
+                    tables[name] = _rows(name, table, len(chosen.contexts))
+            bar.update(len(group))
+    return [tables[name] for name in controls if name in tables], refused
+
+
+def _control_notes(tables: list[pd.DataFrame], refused: dict[str, str], n: int) -> list[str]:
+    notes = [f"The control '{name}' was not run. {why}" for name, why in refused.items()]
+    return notes + [f"Under '{t.control[0]}', {_unequal_n([n, t.n[0]])}" for t in tables if t.n[0] != n]
+
+
 def score_controls(
     states: States, controls: Mapping[str, Options], basis: Array | None = None
 ) -> tuple[list[pd.DataFrame], list[str]]:
     "A table for each control, and a note for each that this model or sample does not allow."
-    groups: dict[tuple[Any, ...], dict[str, Options]] = {}
-    for name, options in controls.items():
-        draws = () if options.null == "analytic" else (options.k, options.seed)  # one set of bases at a time
-        groups.setdefault((options.distinct, options.ccr, *draws), {})[name] = options
-    tables, notes = {}, []
-    with progress_bar(len(controls), "Controls", "control") as bar:
-        for (distinct, *_), group in groups.items():
-            chosen = states.select(states.contexts.distinct_endings()) if distinct else states
-            for name, found in _score_together(chosen, group, basis):
-                if isinstance(found, PGAError):
-                    notes.append(f"The control '{name}' was not run. {found}")
-                    continue
-                tables[name] = _rows(name, found, len(chosen.contexts))
-                if warning := _unequal_n([len(states.contexts), len(chosen.contexts)]):
-                    notes.append(f"Under '{name}', {warning}")
-            bar.update(len(group))
-    return [tables[name] for name in controls if name in tables], notes
+    tables, refused = _controls(states, controls, basis)
+    return tables, _control_notes(tables, refused, len(states.contexts))
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #050c742c
+# %% ../../nbs/studies/56_diagnosing.ipynb #8997f123
 _MOST_CCR = 20
 
 
@@ -126,39 +148,26 @@ def _causes(states: States, profile: Profile, options: Options, basis: Array | N
     return pd.DataFrame(rows.values(), columns=names).astype({"reference": "Int64", "restoring_ccr": "Int64"})
 
 
-def _heaviest(states: States, loading: Array) -> list[dict[str, Any]]:
-    "The last tokens and the contexts that hold most of one component's variance."
-    tokenizer, share = states.subject.tokenizer, pd.Series(loading**2 / (loading @ loading))
-    decode = tokenizer.decode if tokenizer is not None else str
-    tokens = share.groupby(states.last_token).agg(["sum", "size"]).nlargest(4, "sum")
-    rows = [{"kind": "last token", "text": decode([t]), "share": s, "contexts": c} for t, s, c in tokens.itertuples()]
-    for i, part in share.nlargest(3).items():
-        text, index = decode(states.contexts.ids[i][-16:]), states.contexts.text_index[i]
-        rows.append({"kind": "context", "text": text, "share": part, "contexts": 1, "text_index": index})
-    return rows
+def _responsible(causes: pd.DataFrame, ccr: int) -> dict[int, range]:
+    "Per masked layer, the components that had to go. Where no order helps, the first four that CCR leaves."
+    last = causes.restoring_ccr.fillna(causes.searched_to.clip(upper=ccr + 4))
+    return {
+        int(layer): range(ccr + 1, int(end) + 1) for layer, end in zip(causes.layer, last, strict=True) if end > ccr
+    }
+
+# %% ../../nbs/studies/56_diagnosing.ipynb #073d04f1
+_BAND_COLUMNS = ["layer", "first", "last", "rho", "z"]
 
 
-def _responsible(states: States, causes: pd.DataFrame, options: Options, basis: Array) -> list[pd.DataFrame]:
-    parts: list[dict[str, Any]] = []
-    heavy: list[dict[str, Any]] = []
-    for row in causes.itertuples():
-        count = min(options.ccr + 4, row.searched_to) if pd.isna(row.restoring_ccr) else row.restoring_ccr
-        table, loadings = components(states.hidden[row.layer], basis[row.layer] if basis.ndim == 3 else basis, count)
-        for part in table.iloc[options.ccr :].to_dict("records"):
-            place = {"layer": row.layer, "component": part["component"]}
-            parts.append(place | part)
-            heavy += [place | found for found in _heaviest(states, loadings[:, part["component"] - 1])]
-    names = ["layer", "component", "kind", "text", "share", "contexts", "text_index"]
-    loadings = pd.DataFrame(heavy, columns=names).astype({"text_index": "Int64"})
-    return [pd.DataFrame(parts, columns=["layer", "component", "variance", "overlap", "chance"]), loadings]
-
-# %% ../../nbs/studies/56_diagnosing.ipynb #f83ed5e2
 def _bands(states: States, profile: Profile, options: Options) -> pd.DataFrame:
     if not (masked := profile.masked):
-        return pd.DataFrame(columns=["layer", "first", "last", "rho", "z"])
-    directions, k = readout_spectrum(states.subject, options.readout).directions, options.k
+        return pd.DataFrame(columns=_BAND_COLUMNS)
+    directions, k = readout_spectrum(states._owner, options.readout).directions, options.k
     starts = np.array(sorted({*range(0, len(directions) - k + 1, k), len(directions) - k}))
-    layers, bases = layers_read_by(states, options.readout), np.stack([directions[:, i : i + k] for i in starts])
+    layers, bases = (
+        layers_read_by(states, options.readout, options.site),
+        np.stack([directions[:, i : i + k] for i in starts]),
+    )
     rhos = readout_rhos([layers[layer] for layer in masked], bases, options.ccr, torch_device(options.device))
     if options.null == "matched":
         profile = score_states(states, replace(options, layers=masked, null="uniform", bootstrap=0))
@@ -167,25 +176,46 @@ def _bands(states: States, profile: Profile, options: Options) -> pd.DataFrame:
     table = pd.MultiIndex.from_product([masked, starts + 1], names=["layer", "first"]).to_frame(index=False)
     return table.assign(last=table["first"] + k - 1, rho=rhos.ravel(), z=z.ravel())
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #ad5a91fb
+# %% ../../nbs/studies/56_diagnosing.ipynb #7fc68caf
 def diagnose(
     model: Any, texts: Texts = "builtin", *, tokenizer: Any = None, basis: Any = None, **options: Any
 ) -> Diagnosis:
-    "A model's profile under every control, the cause of each masked layer, and its behaviour. Options as in `measure`."
-    (states,), settled, basis = prepare_study(
-        [Subject(model, Options.of(options), tokenizer)], texts, basis, options.get("k")
-    )
+    """A model's profile under every control, the cause of each masked layer, and its behaviour.
+
+    The options are those of `measure`. In the model's place can stand a `States`, or an array with `unembedding=`.
+    What those cannot give is listed, with the reason, in the result's `left_out`.
+    """
+    states, settled, basis = next(_open([model], texts, tokenizer, basis, options, sites=None))
+    states = states if settled.site == "resid" else states._with_sites()
     profile, controls = score_states(states, settled, basis), control_options(settled, states.hidden.shape[2])
     if basis is not None:  # it fixes both the subspace and its size
         controls = {name: o for name, o in controls.items() if (o.k, o.readout) == (settled.k, settled.readout)}
-    if states.head.tied:
+    if states._owner.tied:
         controls.pop(EMBEDDING_CONTROL, None)
-    tables, notes = score_controls(states, controls, basis)
-    profile.run["notes"] += notes
-    causes = _causes(states, profile, settled, basis)
-    subspace = readout_spectrum(states.subject, settled.readout).top(settled.k) if basis is None else basis
-    parts, loadings = _responsible(states, causes, settled, subspace)
+    tables, refused = _controls(states, controls, basis)
     robustness = pd.concat([_rows(AS_MEASURED, profile.table, len(states.contexts)), *tables], ignore_index=True)
     robustness["asks"] = robustness.control.map(_asks)
-    behaviour = profile.table[["layer"]].merge(behaviour_table(states, settled.ccr))
-    return Diagnosis(profile, robustness, causes, parts, loadings, _bands(states, profile, settled), behaviour)
+    left_out: dict[str, str] = {}
+
+    def part(name: str, make: Callable[[], Any], otherwise: Any) -> Any:
+        try:
+            return make()
+        except PGAError as error:
+            left_out[name] = str(error)
+            return otherwise
+
+    causes = _causes(states, profile, settled, basis)
+    culprits = Culprits(states, settled, _responsible(causes, settled.ccr))
+    layers = profile.table[["layer"]]
+    entropy = part("behaviour", lambda: final_divergences(states)[1], None)
+    behaviour = layers if entropy is None else layers.merge(behaviour_table(states, settled.ccr))
+    found = (
+        culprits.table(_subspace(states, settled, basis), entropy),
+        part("loadings", culprits.loadings, pd.DataFrame(columns=LOADING_COLUMNS)),
+        part("bands", lambda: _bands(states, profile, settled), pd.DataFrame(columns=_BAND_COLUMNS)),
+        behaviour,
+        part("attribution", culprits.attribution, _no_attribution()),
+    )
+    profile.run["notes"] += _control_notes(tables, refused, len(states.contexts))
+    profile.run["notes"] += [f"Left out: {name}. {why}" for name, why in left_out.items()]
+    return Diagnosis(profile, robustness, causes, *found, culprits.directions, refused | left_out)

@@ -24,7 +24,7 @@ from ..models.cache import Rows, cached_rows
 from ..models.extraction import States
 from .measurement import readout_spectrum, score_states
 
-# %% ../../nbs/studies/53_intervention.ipynb #334a1754
+# %% ../../nbs/studies/53_intervention.ipynb #5f98b232
 _ALPHAS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _KEPT = ("readout", "readout and mean", "random subspace")
 _STEPS = ("target", "readout part", "complement part", "decoy", "PC1", "random")
@@ -51,9 +51,9 @@ def _patched_predictions(
     layers = np.concatenate(
         [np.tile(np.arange(count), len(_KEPT)), np.full(1 + len(_STEPS) * (len(_ALPHAS) - 1), layer)]
     )
-    split, tolerance = count * len(_KEPT), 2e-3 if states.subject.precision == "float32" else 3e-2
+    split, tolerance = count * len(_KEPT), 2e-3 if states._owner.precision == "float32" else 3e-2
 
-    with states.subject.running() as adapter, progress_bar(len(missing), "Patching", "context") as bar:
+    with states._owner.running() as adapter, progress_bar(len(missing), "Patching", "context") as bar:
         patch = patcher(adapter, max(ids, key=len), tolerance)
 
         def one(i: int) -> Rows:
@@ -73,9 +73,9 @@ def _patched_predictions(
         for start in range(0, len(missing), 16):
             rows = [one(i) for i in missing[start : start + 16]]
             yield missing[start : start + 16], {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-    states.subject.unload()
+    states._owner.unload()
 
-# %% ../../nbs/studies/53_intervention.ipynb #9967b9d4
+# %% ../../nbs/studies/53_intervention.ipynb #4c99c73e
 @dataclass(frozen=True, eq=False)
 class Interventions:
     "Means over contexts, with their standard errors."
@@ -92,10 +92,10 @@ def intervene(states: States, options: Options, layer: int | None = None) -> Int
         layer = int(table.layer[table.z.idxmax()])
     if not 0 <= layer < count:
         raise PGAError(f"There is no layer {layer}: the layers are 0 to {count - 1}.")
-    basis = readout_spectrum(states.subject, options.readout).top(options.k).astype(np.float32)
+    basis = readout_spectrum(states._owner, options.readout).top(options.k).astype(np.float32)
     key = versioned(states.key(options.readout, options.k, options.seed, layer))
     found = cached_rows(
-        states.subject.shelf("interventions"),
+        states._owner.shelf("interventions"),
         [f"{key}-{i}" for i in range(n)],
         lambda missing: _patched_predictions(states, basis, layer, options.seed, missing),
     )

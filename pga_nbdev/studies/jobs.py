@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['source_hash', 'step_of', 'Job', 'Need']
 
-# %% ../../nbs/studies/65_jobs.ipynb #9dc63a41
+# %% ../../nbs/studies/65_jobs.ipynb #95ebe374
 import hashlib
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -162,16 +163,17 @@ class Job:
         "The states of those contexts."
         return read_states(self.members[member].subject, self.contexts(kind)[member], loss)
 
-# %% ../../nbs/studies/65_jobs.ipynb #e0178df0
+# %% ../../nbs/studies/65_jobs.ipynb #85c8c314
 @dataclass(frozen=True)
 class Need:
-    "One piece of model work: `states`, states with their `loss`, or `interventions`."
+    "One piece of model work: `states`, states with their `loss`, `interventions`, or an analysis's own `passes`."
 
     job: Job
     kind: str = "texts"
     task: str = "states"
     member: int = 0
     version: int = 1  # of the analysis that asks
+    passes: Callable[[Job], object] | None = None  # does the passes of any other task, into the cache
 
     @property
     def owner(self) -> Job:
@@ -210,6 +212,8 @@ class Need:
     def perform(self) -> None:
         "Do the work, into the cache."
         states = self.job.states(self.kind, self.task == "loss", self.member)
-        if self.task == "interventions":
-            with deriving_for(self.version):
+        with deriving_for(self.version):
+            if self.task == "interventions":
                 intervene(states, self.job.options)
+            elif self.passes:
+                self.passes(self.job)

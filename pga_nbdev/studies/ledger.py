@@ -22,7 +22,7 @@ from ..models.cache import Shelf
 from ._rows import SEAL, same_tokenizer, tokenizer_hash, whole_rows
 from .jobs import Job, Need, source_hash
 
-# %% ../../nbs/studies/66_ledger.ipynb #7fac3ded
+# %% ../../nbs/studies/66_ledger.ipynb #aeaf29e1
 STAMP = ["n", "max_tokens", "precision", "texts", "text_hash", "options", "version"]
 FACTS = ["width", "last_layer", "tied", "fingerprint"]
 
@@ -37,6 +37,7 @@ class Analysis:
     version: int = 1
     keys: tuple[str, ...] = ()  # its own settings
     work: tuple[tuple[str, str], ...] = (("texts", "states"),)  # (contexts, task); none if it needs no model
+    passes: Callable[[Job], object] | None = None  # runs the model for a task of its own, ahead of the notebooks
 
     def jobs(self, settings: Settings) -> list[Job]:
         "A job for each model, or for each checkpoint, that the run has chosen."
@@ -80,7 +81,7 @@ class Analysis:
         "The model work of every job, or of those not yet finished in `folder`."
         jobs = self.jobs(settings) if folder is None else self.unfinished(settings, folder)
         return [
-            Need(job, *work, member, self.version)
+            Need(job, *work, member, self.version, self.passes)
             for job in jobs
             for work in self.work
             for member in range(len(job.members))

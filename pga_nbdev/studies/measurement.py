@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['readout_spectrum', 'layers_read_by', 'resample_states', 'score_states', 'prepare_study', 'measure_all', 'measure']
 
-# %% ../../nbs/studies/51_measurement.ipynb #6933a282
+# %% ../../nbs/studies/51_measurement.ipynb #6ab93336
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,20 +23,25 @@ from ..method._intervals import group_count, jackknife
 from ..method.bootstrap import _drawn_layers
 from ..method.bootstrap import bootstrap as resample_scores
 from ..method.readout import Spectrum, fold_norm, gram_matrix
+from ..models._detached import whole_head
 from ..models.cache import Rows, cached_once, cached_rows
 from ..models.contexts import context_count
 from ..models.extraction import States, contexts_for, read_states
 from ..models.subject import Subject
 from ..models.texts import Texts, read_texts
 from ..results.profile import Profile
+from ._fisher import fisher_bases
+from ._sources import holds_states, open_states
 from .arrays import _chosen, _took_draws, _with_jackknife, own_basis, profile_of
 
-# %% ../../nbs/studies/51_measurement.ipynb #9700bff7
+# %% ../../nbs/studies/51_measurement.ipynb #a42a4d95
 def readout_spectrum(subject: Subject, readout: str = "raw") -> Spectrum:
     "The singular directions of one of a model's readouts."
 
     def compute() -> dict[str, Array]:
-        head = subject.head
+        if readout == "fisher":
+            raise PGAError("The Fisher readout differs by layer, and this analysis needs one readout for all.")
+        head = whole_head(subject) if readout == "folded" else subject.head
         matrix = subject.embedding() if readout == "embedding" else head.unembedding
         gram = gram_matrix(matrix, centred=readout in ("centered", "folded"))
         return vars(Spectrum.of(fold_norm(gram, head.gain, head.norm == "layer") if readout == "folded" else gram))
@@ -47,19 +52,23 @@ def readout_spectrum(subject: Subject, readout: str = "raw") -> Spectrum:
     return Spectrum(**cached_once(shelf, versioned(readout), compute))
 
 
-def layers_read_by(states: States, readout: str) -> list[Array]:
-    "Each layer's states, as this readout meets them."
-    return [*states.hidden[:-1], states.prenorm if readout == "folded" else states.hidden[-1]]
+def layers_read_by(states: States, readout: str, site: str = "resid") -> list[Array]:
+    "Each layer's states at a site, as this readout meets them."
+    if site != "resid":
+        return list(getattr(states._with_sites(), site))
+    return [*states.hidden[:-1], states.prenorm if readout in ("folded", "fisher") else states.hidden[-1]]
 
 
 def _describe_states(states: States) -> dict[str, Any]:
     "Where states came from, for a run's record."
-    subject, checkpoint = states.subject, states.subject.checkpoint
+    subject, checkpoint = states._owner, states._owner.checkpoint
+    if not subject.precision:  # arrays, of which nothing is known
+        return {}
     return {
         "model": checkpoint.name if checkpoint else subject.label,
         "revision": checkpoint.revision if checkpoint else None,
         "commit": checkpoint.commit if checkpoint else None,
-        "fingerprint": subject.fingerprint,
+        "fingerprint": subject.fingerprint or None,
         "precision": subject.precision,
         "tied": subject.tied,
         "texts": states.contexts.source,
@@ -73,19 +82,28 @@ def _hash(basis: Array | None) -> str | None:
 
 
 def _subspace(states: States, options: Options, basis: Array | None) -> Array:
-    return readout_spectrum(states.subject, options.readout).top(options.k) if basis is None else basis
+    "The orthonormal basis to score against: (d, k), or one for each layer."
+    if basis is not None:
+        return basis
+    if options.readout == "fisher":
+        return fisher_bases(states, options)
+    return readout_spectrum(states._owner, options.readout).top(options.k)
 
 
 def _rescored(
     states: States, options: Options, basis: Array | None, groups: int = 0, drawn: list[bool] | None = None
 ) -> dict[str, Array]:
     "`z` and `gap` of the bootstrap, or of a jackknife with so many `groups`. They are cached as they finish."
-    decisive = [getattr(options, name) for name in ("k", "ccr", "n_null", "seed", "layers", "readout", "null")]
+    options = options._at_width(states.hidden.shape[2])
+    names = ("k", "ccr", "n_null", "seed", "layers", "readout", "null", "site", "fisher_n", "fisher_tokens")
+    decisive = [getattr(options, name) for name in names]
     key = versioned(states.key(*decisive, _hash(basis), groups))
     device = torch_device(options.device)
 
     def compute(missing: list[int]) -> Iterator[tuple[list[int], Rows]]:
-        layers, bases = _chosen(layers_read_by(states, options.readout), _subspace(states, options, basis), options)
+        layers, bases = _chosen(
+            layers_read_by(states, options.readout, options.site), _subspace(states, options, basis), options
+        )
         takes_draws = _drawn_layers(layers, options, device) if drawn is None else drawn
         with progress_bar(len(missing), "Intervals", "rescoring") as bar:
             for start in range(0, len(missing), size := max(5 if groups else 10, core_count())):
@@ -95,7 +113,7 @@ def _rescored(
                 yield block, {name: values.T for name, values in found.items()}
 
     keys = [f"{key}-{index}" for index in range(groups or options.bootstrap)]
-    rows = cached_rows(states.subject.shelf("bootstrap"), keys, compute, names=["z", "gap"])
+    rows = cached_rows(states._owner.shelf("bootstrap"), keys, compute, names=["z", "gap"])
     return {name: values.T for name, values in rows.items()}
 
 
@@ -103,21 +121,29 @@ def resample_states(states: States, options: Options, basis: Array | None = None
     "Bootstrap `z` and `gap`, (layers, resamples). Resamples are cached as they finish, so a stopped run goes on."
     return _rescored(states, options, basis)
 
-# %% ../../nbs/studies/51_measurement.ipynb #44f18115
+# %% ../../nbs/studies/51_measurement.ipynb #8366c287
 def score_states(states: States, options: Options, basis: Array | None = None) -> Profile:
     "The profile of extracted states, against the readout that `options` names or an orthonormal `basis`."
     run = _describe_states(states)
+    options = options._at_width(states.hidden.shape[2])
     if basis is not None:
         run["settings"] = {"readout": "own basis", "basis_hash": _hash(basis)}
-    profile = profile_of(layers_read_by(states, options.readout), _subspace(states, options, basis), options, run)
+    profile = profile_of(
+        layers_read_by(states, options.readout, options.site), _subspace(states, options, basis), options, run
+    )
     if not options.bootstrap:
         return profile
     groups = group_count(len(states.contexts), options)
     return _with_jackknife(profile, _rescored(states, options, basis, groups, _took_draws(profile)))
 
-# %% ../../nbs/studies/51_measurement.ipynb #f870b8c7
+# %% ../../nbs/studies/51_measurement.ipynb #e5fa50a7
 def prepare_study(
-    subjects: Sequence[Subject], texts: Texts, basis: Any = None, k: int | None = None, matching: bool = False
+    subjects: Sequence[Subject],
+    texts: Texts,
+    basis: Any = None,
+    k: float | None = None,
+    matching: bool = False,
+    sites: bool | None = False,
 ) -> tuple[Iterator[States], Options, Array | None]:
     "Check everything. Gives each model's states, lazily, with the options and the basis to score them by."
     options, checked = subjects[0].options, None
@@ -136,7 +162,22 @@ def prepare_study(
         if all(ids == contexts.ids[0] for ids in contexts.ids):
             raise PGAError("All the contexts are identical. If the texts share a prompt, raise --max-tokens past it.")
         options.check_shape(subject.shape[0], len(contexts), subject.shape[1])
-    return (read_states(subject, contexts) for subject, contexts in pairs), options, checked
+    return (read_states(*pair, sites=options.site != "resid" or sites) for pair in pairs), options, checked
+
+
+def _open(
+    sources: Sequence[Any], texts: Any, tokenizer: Any, basis: Any, options: dict[str, Any], sites: bool | None = False
+) -> Iterator[tuple[States, Options, Array | None]]:
+    "For each model, or set of states: its states, and the options and the basis to score them by."
+    unembedding = options.pop("unembedding", None)
+    if all(map(holds_states, sources)):
+        yield from (open_states(source, texts, unembedding, basis, options) for source in sources)
+        return
+    if unembedding is not None or any(map(holds_states, sources)):
+        raise PGAError("Give either models or states, not both. unembedding= goes with arrays: a model has its own.")
+    subjects = [Subject(source, Options.of(options), tokenizer) for source in sources]
+    each, settled, checked = prepare_study(subjects, texts, basis, options.get("k"), sites=sites)
+    yield from ((states, settled._at_width(states.hidden.shape[2]), checked) for states in each)
 
 
 def measure_all(
@@ -145,16 +186,17 @@ def measure_all(
     "The profile of each model, on the same texts. The options are those of `measure`."
     if not isinstance(models, list | tuple) or not models:
         raise PGAError("measure_all takes a list of one or more models. For a single model, use measure.")
-    subjects = [Subject(model, Options.of(options), tokenizer) for model in models]
-    each, settled, basis = prepare_study(subjects, texts, basis, options.get("k"))
-    profiles = [score_states(states, settled, basis) for states in each]
+    subjects, profiles = [], []
+    for states, settled, checked in _open(models, texts, tokenizer, basis, options):
+        subjects.append(states.subject)
+        profiles.append(score_states(states, settled, checked))
     for (a, first), (b, second) in combinations(zip(subjects, profiles, strict=True), 2):
-        if a.same_weights(b):
+        if a and b and a.same_weights(b):
             for profile in (first, second):
                 profile.run["notes"].append(f"{a.label} and {b.label} have the same weights.")
     return profiles
 
-# %% ../../nbs/studies/51_measurement.ipynb #b7c36a84
+# %% ../../nbs/studies/51_measurement.ipynb #27af0e6b
 def measure(
     model: Any,
     texts: Texts = "builtin",
@@ -172,7 +214,7 @@ def measure(
     precision: str = "float32",
     trust_remote_code: bool = False,
     cache: bool = True,
-    k: int | None = None,
+    k: float | None = None,
     ccr: int = 1,
     n_null: int = 100,
     seed: int = 0,
@@ -181,12 +223,17 @@ def measure(
     null: str = "uniform",
     bootstrap: int = 0,
     basis: Any = None,
+    site: str = "resid",
+    fisher_n: int = 200,
+    fisher_tokens: int = 48,
+    unembedding: Any = None,
 ) -> Profile:
     """Subspace PGA of each layer of a causal language model.
 
     `model` is a hub id (with an optional @revision), a folder, or a loaded model with its `tokenizer`. The first `n`
     `texts` (by default 1,000) of at least `min_tokens` are cut at `max_tokens`. `k` is 100 unless a `basis` sets it.
-    Each option means what it does in `pga measure --help`.
+    Each option means what it does in `pga measure --help`. In the model's place can stand a `States`, or an array
+    (layers, n, d) with its `unembedding`.
     """
     options = dict(locals())
     return measure_all([options.pop("model")], **options)[0]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['monitor', 'plot_history']
 
-# %% ../../nbs/studies/58_monitoring.ipynb #5f39e8df
+# %% ../../nbs/studies/58_monitoring.ipynb #dec7aada
 import random
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -22,12 +22,12 @@ from ..models.contexts import context_count
 from ..models.subject import Subject
 from ..models.texts import Texts
 from .arrays import profile_of
-from .measurement import layers_read_by, prepare_study, readout_spectrum
+from .measurement import _subspace, layers_read_by, prepare_study
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/studies/58_monitoring.ipynb #b8e8df14
+# %% ../../nbs/studies/58_monitoring.ipynb #9573de13
 @contextmanager
 def _random_states_kept() -> Iterator[None]:
     python, numpy = random.getstate(), np.random.get_state()
@@ -50,8 +50,10 @@ def monitor(
     given = replace(given, n=given.n or min(200, context_count(texts, given)))
     with _random_states_kept():
         (states,), given, basis = prepare_study([Subject(model, given, tokenizer)], texts, basis, options.get("k"))
-        basis = readout_spectrum(states.subject, given.readout).top(given.k) if basis is None else basis
-        profile = profile_of(layers_read_by(states, given.readout), basis, given, {})
+        given = given._at_width(states.hidden.shape[2])
+        profile = profile_of(
+            layers_read_by(states, given.readout, given.site), _subspace(states, given, basis), given, {}
+        )
     z = profile.table.set_index("layer").z.dropna()
     by_layer = {f"pga/z_layer_{layer}": float(value) for layer, value in z.items()}
     return by_layer | {"pga/min_z": float(z.min()), "pga/masked_layers": len(profile.masked)}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['final_divergences', 'behaviour_table', 'commitment', 'orthogonal_table', 'shuffled', 'content_difference']
 
-# %% ../../nbs/studies/52_predictions.ipynb #39a32c84
+# %% ../../nbs/studies/52_predictions.ipynb #44d156ae
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -24,13 +24,14 @@ from ..method.jsd import entropies, pairwise_jsd
 from ..method.nulls import null_bases
 from ..method.ranks import cosine_distances, spearman
 from ..method.score import layers_at_once
+from ..models._detached import whole_head
 from ..models.cache import cached_once
 from ..models.contexts import Contexts
 from ..models.extraction import States
 from ..models.lens import _probabilities_by_stretch, _stretches, logit_lens
 from .measurement import readout_spectrum
 
-# %% ../../nbs/studies/52_predictions.ipynb #1d6cfa62
+# %% ../../nbs/studies/52_predictions.ipynb #ada9310d
 def _divergences(states: States, layer: int) -> dict[str, Array]:
     "The pairwise `jsd` and each `entropy` of a layer's lens, summed over stretches of the vocabulary."
     head = states.head
@@ -40,7 +41,7 @@ def _divergences(states: States, layer: int) -> dict[str, Array]:
     stretches = _stretches(head, n)
     with progress_bar(len(stretches), "JSD") as bar:
         for probabilities in _probabilities_by_stretch(head, normed, stretches):
-            sums["jsd"] += pairwise_jsd(probabilities, torch_device(states.subject.options.device))
+            sums["jsd"] += pairwise_jsd(probabilities, torch_device(states._owner.options.device))
             sums["entropy"] += entropies(probabilities)
             bar.update()
     return sums
@@ -48,9 +49,10 @@ def _divergences(states: States, layer: int) -> dict[str, Array]:
 
 def final_divergences(states: States) -> tuple[Array, Array]:
     "J, the JSD between the final predictions of every pair of contexts, and each prediction's entropy."
+    whole_head(states._owner)
 
     found = cached_once(
-        states.subject.shelf("jsd"), versioned(states.key()), lambda: _divergences(states, len(states.hidden) - 1)
+        states._owner.shelf("jsd"), versioned(states.key()), lambda: _divergences(states, len(states.hidden) - 1)
     )
     return found["jsd"], found["entropy"]
 
@@ -68,7 +70,7 @@ def behaviour_table(states: States, ccr: int = 1) -> pd.DataFrame:
     scores = in_threads(score, states.hidden, most=layers_at_once(2 * len(entropy)))
     return logit_lens(states.hidden, states.head).join(pd.DataFrame(scores, columns=["jsd_pga", "jsd_pga_partial"]))
 
-# %% ../../nbs/studies/52_predictions.ipynb #f8ab0755
+# %% ../../nbs/studies/52_predictions.ipynb #c49b0d6c
 def commitment(states: States) -> pd.DataFrame:
     "Per layer: Spearman's rho between the pairwise JSD of the lens and that of the final predictions."
     final = final_divergences(states)[0]
@@ -76,10 +78,10 @@ def commitment(states: States) -> pd.DataFrame:
     rhos = [spearman(_divergences(states, layer)["jsd"], final) for layer in layers]
     return pd.DataFrame({"layer": layers, "commitment": rhos})
 
-# %% ../../nbs/studies/52_predictions.ipynb #83c0f606
+# %% ../../nbs/studies/52_predictions.ipynb #ac1ed332
 def orthogonal_table(states: States, options: Options, depths: Sequence[float] = (0.25, 0.5, 0.75, 1)) -> pd.DataFrame:
     "Orthogonal PGA at the layers ⌊depth · L⌋, with the readout's `coverage` of W_U."
-    spectrum, jsd, rows = readout_spectrum(states.subject, options.readout), final_divergences(states)[0], []
+    spectrum, jsd, rows = readout_spectrum(states._owner, options.readout), final_divergences(states)[0], []
     null = null_bases(states.hidden.shape[2], options.k, options.n_null, options.seed)
     for depth in depths:
         layer = int(depth * (len(states.hidden) - 1))

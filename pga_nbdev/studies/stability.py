@@ -38,7 +38,7 @@ def landmark_intervals(states: States, options: Options, resamples: int) -> pd.D
     table = table.assign(jackknife_low=table.z_low, jackknife_high=table.z_high)
     return chosen.merge(table.assign(**percentile_intervals(resample_states(states, options))))
 
-# %% ../../nbs/studies/54_stability.ipynb #ebc37afe
+# %% ../../nbs/studies/54_stability.ipynb #28b98c2e
 def sample_sizes(pool: States, options: Options, sizes: Sequence[int], repeats: int = 5) -> pd.DataFrame:
     "The mean and standard deviation of z at the landmarks, over `repeats` subsets of each size."
     if max(sizes) >= (count := len(pool.contexts)):
@@ -53,7 +53,7 @@ def sample_sizes(pool: States, options: Options, sizes: Sequence[int], repeats: 
 
 def mantel_table(states: States, options: Options, permutations: int = 1000) -> pd.DataFrame:
     "Per layer, the Mantel test of the readout against the full space, and the same for one random subspace."
-    readout, rows = readout_spectrum(states.subject, options.readout).top(options.k), []
+    readout, rows = readout_spectrum(states._owner, options.readout).top(options.k), []
     random, device = null_bases(len(readout), options.k, 1, options.seed)[0], torch_device(options.device)
     for layer, hidden in enumerate(states.hidden):
         try:
