@@ -60,3 +60,9 @@ def progress_bar(total: int, description: str, unit: str = "it") -> Iterator[Any
 def first_line(error: BaseException) -> str:
     "The gist of another library's exception, for use inside a message of ours."
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+# %% ../../nbs/core/00_errors.ipynb #81700880
+_ARRAY_ROUTE = (
+    "For another kind of model, such as an encoder or a vision model, take its states yourself and pass them with a "
+    "readout to pga.subspace_pga or pga.diagnose: the manual's Python page has the recipe."
+)

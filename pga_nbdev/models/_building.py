@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['build']
 
-# %% ../../nbs/models/35b_building.ipynb #7724572b
+# %% ../../nbs/models/35b_building.ipynb #02ff0ff4
 import re
 import warnings
 from collections.abc import Iterator
@@ -14,11 +14,11 @@ from typing import Any
 import torch
 import transformers
 
-from ..core.errors import PGAError, first_line, require
+from ..core.errors import _ARRAY_ROUTE, PGAError, first_line, require
 from ._weights import tensors_in
 from .checkpoints import Checkpoint
 
-# %% ../../nbs/models/35b_building.ipynb #e5c506c5
+# %% ../../nbs/models/35b_building.ipynb #f8e5e6a3
 def _classes(config: Any) -> list[Any]:
     saved = [getattr(transformers, name, None) for name in getattr(config, "architectures", None) or []]
     others = [kind for kind in saved if hasattr(kind, "generate")]
@@ -51,7 +51,10 @@ def _plain(checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str, *
             **options,
         )
     except Exception as error:  # safetensors, torch and each model class raise kinds of their own
-        raise PGAError(f"Cannot load {checkpoint.label} as a causal language model: {first_line(error)}") from error
+        route = f" {_ARRAY_ROUTE}" if "Unrecognized configuration" in str(error) else ""
+        raise PGAError(
+            f"Cannot load {checkpoint.label} as a causal language model: {first_line(error)}{route}"
+        ) from error
     if "key_mapping" not in options and any("_orig_mod." in name for name in report["unexpected_keys"]):
         del model  # it was saved while compiled, which puts that word into its names
         return _plain(checkpoint, kind, dtype, device, key_mapping={r"_orig_mod\.": ""})

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['agrees', 'invocation', 'check_causal', 'check_cache', 'choose_batching']
 
-# %% ../../nbs/models/34c_guard.ipynb #514ac8ab
+# %% ../../nbs/models/34c_guard.ipynb #0bfc0007
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ..core.arrays import Array
-from ..core.errors import PGAError
+from ..core.errors import _ARRAY_ROUTE, PGAError
 from ._heads import check_finite, check_logits, distance, rounding
 from ._stack import Stack, as_array
 from .lens import Head
@@ -39,7 +39,7 @@ def agrees(stack: Stack, contexts: Sequence[Sequence[int]], other: Array, alone:
     nudged = np.concatenate([stack.rows([ids], change=_nudged)[0] for ids in contexts])
     return bool((errors <= negligible + 3 * _errors(nudged, alone)).all())
 
-# %% ../../nbs/models/34c_guard.ipynb #80cc96f7
+# %% ../../nbs/models/34c_guard.ipynb #b0f5c9df
 def invocation(stack: Stack) -> list[int]:
     "The tokens that switch an adapter on."
     adapters = getattr(stack.owner, "peft_config", {}).values()
@@ -63,7 +63,7 @@ def check_causal(stack: Stack) -> None:
     runs = [stack.rows([ids])[1] for ids in inputs]
     first, second = (as_array(last[0, : 2 - len(stack.probe)]) for last in runs)
     if first.any() and distance(second, first) > rounding(stack, runs[0].dtype) / 10 and not _looks_ahead(stack):
-        raise PGAError("This model is not causal: a token's state depends on later tokens, as in an encoder.")
+        raise PGAError(f"This model is not causal: a token's state depends on later tokens. {_ARRAY_ROUTE}")
 
 
 def check_cache(stack: Stack) -> None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NotFinite', 'as_array', 'on_input', 'unwrapped', 'narrowed', 'Stack']
 
-# %% ../../nbs/models/34a_stack.ipynb #9e9d69cc
+# %% ../../nbs/models/34a_stack.ipynb #5430948c
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from ..core.arrays import Array
-from ..core.errors import PGAError, first_line
+from ..core.errors import _ARRAY_ROUTE, PGAError, first_line
 
 # %% ../../nbs/models/34a_stack.ipynb #e7af42ae
 class NotFinite(PGAError):
@@ -139,7 +139,7 @@ def _is_stream(states: Any, length: int) -> bool:
 def _same(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and torch.allclose(a.cpu().float(), b.cpu().float(), rtol=1e-5, atol=0, equal_nan=True)
 
-# %% ../../nbs/models/34a_stack.ipynb #a568c782
+# %% ../../nbs/models/34a_stack.ipynb #3d16cf10
 _SEVERAL = (
     "{} carries several residual streams between its blocks, so a layer has no single state "
     "and Subspace PGA is not defined for it."
@@ -163,7 +163,7 @@ class Stack:
         self.name = type(self.model).__name__
         self.output = self.model.get_output_embeddings()
         if not isinstance(self.output, nn.Module):
-            raise PGAError(f"{self.name} has no language-model head. Load it with AutoModelForCausalLM.")
+            raise PGAError(f"{self.name} has no language-model head. Load it with AutoModelForCausalLM. {_ARRAY_ROUTE}")
         if any(weight.is_meta for weight in self.model.parameters()):
             raise PGAError(
                 "Part of this model is offloaded. Load it wholly on GPUs or the CPU, in bfloat16 if need be."

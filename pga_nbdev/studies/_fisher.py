@@ -46,7 +46,7 @@ def _directions(states: States, sample: list[list[int]], seed: int, count: int) 
     values, vectors = zip(*in_threads(lambda matrix: _eigenvectors(matrix, count), matrices), strict=True)
     return {"values": np.stack(values), "vectors": np.stack(vectors)}
 
-# %% ../../nbs/studies/61_fisher.ipynb #4bdebc88
+# %% ../../nbs/studies/61_fisher.ipynb #4dbe41a3
 def fisher_bases(states: States, options: Options) -> Array:
     "The Fisher readout of each layer, (L + 1, d, k). Layer L's is for its state before the final norm."
     sample = fisher_sample(states.contexts.ids, options)
@@ -59,7 +59,8 @@ def fisher_bases(states: States, options: Options) -> Array:
         shelf = states._owner.shelf("fisher")
         held[key] = cached_once(shelf, versioned(key), lambda: _directions(states, sample, options.seed, count))
     values = held[key]["values"]
-    if options.k > (rank := int((values > 1e-8 * values[:, :1]).sum(1).min())):
+    gradients = sum(len(ids) - min(8, len(ids) // 2) for ids in sample)
+    if options.k > (rank := min(gradients, int((values > 1e-8 * values[:, :1]).sum(1).min()))):
         raise PGAError(
             f"k = {options.k} is above the rank of the Fisher information, which is {rank} in this sample. "
             "Use a smaller k, or raise --fisher-n or --fisher-tokens."
