@@ -1,4 +1,4 @@
-"""How often each statistic does what it claims: python benchmarks/calibration.py [intervals differences p]
+"""How often each statistic does what it claims: python benchmarks/calibration.py [intervals differences p ablation]
 
 Every part is a seeded simulation on made-up layers, where fresh samples can be had at will. The truth of an interval
 is the mean estimate over fresh samples. tests/test_calibration.py runs small versions of the same functions.
@@ -18,6 +18,7 @@ from pga_nbdev.method.bootstrap import bootstrap, percentile_intervals
 from pga_nbdev.method.nulls import null_bases
 from pga_nbdev.method.score import _answer, _Question, score_layers, summarise
 from pga_nbdev.results.profile import Profile
+from pga_nbdev.studies._ablation import mean_intervals
 from pga_nbdev.studies.comparing import _differences
 
 WIDTH, K = 64, 8
@@ -88,6 +89,19 @@ def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, flo
     }
 
 
+def ablation_rates(n: int, runs: int, tail: float = 1.2) -> dict[str, float]:
+    """The coverage of `ablate`'s intervals. KL is log-normal with a σ of `tail`, and the entropy's change is skewed."""
+    rng = np.random.default_rng([3, n])
+    kl = rng.lognormal(-3, tail, (n, runs))
+    found = {
+        "kl": kl,
+        "agreement": rng.random((n, runs)) < 0.9,
+        "entropy_change": kl**0.5 * rng.normal(0.5, 1, kl.shape),
+    }
+    truth = {"kl": np.exp(-3 + tail**2 / 2), "agreement": 0.9, "entropy_change": 0.5 * np.exp(-1.5 + tail**2 / 8)}
+    return {name: covered(mean_intervals(found), name, value) for name, value in truth.items()}
+
+
 def intervals() -> None:
     """Coverage of the 95% intervals of z and the gap"""
     small = [(kind, 100, null, 250) for kind in ("bright", "dark", "heavy") for null in ("uniform", "analytic")]
@@ -110,8 +124,14 @@ def p() -> None:
         print(f"  {null}, n_null = {draws}, 2,000 readouts:", p_rates(null, draws, 2000), flush=True)
 
 
+def ablation() -> None:
+    """Coverage of the 95% intervals of ablate"""
+    for n in (50, 200, 1000):
+        print(f"  n = {n}, 10,000 samples:", ablation_rates(n, 10_000))
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (intervals, differences, p)}
+    parts = {part.__name__: part for part in (intervals, differences, p, ablation)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="by default, all")
     os.environ["TQDM_DISABLE"] = "1"

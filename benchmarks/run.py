@@ -1,4 +1,4 @@
-"""Each peer beside us, in one run: python benchmarks/run.py [scoring mantel jsd scale extraction startup]
+"""Each peer beside us, in one run: python benchmarks/run.py [scoring analytic mantel jsd scale extraction startup studies]
 
 Run it on an idle machine. rsatoolbox and transformer_lens are optional, and are reported as not run if missing.
 """
@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import platform
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,8 +27,10 @@ from scipy.stats import spearmanr
 import pga_nbdev as pga
 from pga_nbdev.core.arrays import Array
 from pga_nbdev.core.threads import core_count, in_threads
+from pga_nbdev.method.correction import correct
 from pga_nbdev.method.nulls import null_bases
 from pga_nbdev.method.ranks import cosine_strips, unit_rows
+from pga_nbdev.models.cache import cache_root
 
 MODEL = "EleutherAI/pythia-160m"
 
@@ -97,6 +100,19 @@ def scoring(arguments: argparse.Namespace) -> None:
     report("the float32 matrix products alone", timed(lambda: in_threads(products, states), 2)[0], ours)
 
 
+def analytic(_: argparse.Namespace) -> None:
+    """The layers of `scoring`, with the analytic null"""
+    states, readout = cloud(12, 1000), null_bases(1024, 100, 1, seed=1)[0]
+    ours, profile = timed(lambda: pga.subspace_pga(states, basis=readout, null="analytic"), 3)
+    report("analytic", ours, more=f"{(profile.table.draws > 0).sum()} layers fell back")
+    report("our own 100 draws", timed(lambda: pga.subspace_pga(states, basis=readout), 3)[0], ours)
+    layer = correct(states[0])
+    full = pdist(layer, "cosine")
+    some = null_bases(1024, 100, 10)
+    seconds = timed(lambda: [spearmanr(full, pdist(layer @ basis, "cosine")) for basis in some])[0]
+    report("pdist + spearmanr (10 of 1,212 subspaces, scaled up)", seconds * 121.2, ours)
+
+
 def mantel(_: argparse.Namespace) -> None:
     """Spearman, n = 1000, 1,000 permutations"""
     from skbio import DistanceMatrix
@@ -153,18 +169,18 @@ def jsd(_: argparse.Namespace) -> None:
     )
 
 
-def _time_scoring(n: int) -> float:
+def _time_scoring(n: int, null: str) -> float:
     states, readout = cloud(2, n), null_bases(1024, 100, 1, seed=1)[0]
     pga.subspace_pga(states[:, :300], basis=readout, n_null=2)
-    return timed(lambda: pga.subspace_pga(states, basis=readout), 3 if n < 2000 else 1)[0]
+    return timed(lambda: pga.subspace_pga(states, basis=readout, null=null), 3 if n < 2000 else 1)[0]
 
 
 def scale(_: argparse.Namespace) -> None:
-    """Scoring 2 layers, d = 1024, k = 100, 100 draws"""
-    small, peak = alone(_time_scoring, 1000)
-    report("n = 1,000", small, more=f"peak {peak:.2f} GB")
-    large, peak = alone(_time_scoring, 10_000)
-    report("n = 10,000", large, more=f"{large / small:.0f} times as long, peak {peak:.2f} GB")
+    """Scoring 2 layers of n = 10,000, d = 1024, k = 100"""
+    ours, peak = alone(_time_scoring, 10_000, "analytic")
+    report("analytic", ours, more=f"peak {peak:.2f} GB")
+    drawn, peak = alone(_time_scoring, 10_000, "uniform")
+    report("100 draws", drawn, ours, f"peak {peak:.2f} GB")
 
 
 def extraction(arguments: argparse.Namespace) -> None:
@@ -240,11 +256,35 @@ def startup(arguments: argparse.Namespace) -> None:
             )
 
 
+def studies(arguments: argparse.Namespace) -> None:
+    """Whole commands at n = 1000 and 32 tokens, with the model work cached and no score. It clears cached resamples."""
+    program = [sys.executable, "-c", "from pga_nbdev.app.cli import main; main()"]
+    shared = ["--texts", arguments.texts, "--max-tokens", "32"]
+    commands = {
+        "diagnose": ["diagnose", MODEL, *shared],
+        "compare": ["compare", MODEL, "openai-community/gpt2", *shared],
+    }
+
+    def run(*more: str) -> None:
+        subprocess.run([*program, *more], capture_output=True, check=True)
+
+    for name, command in commands.items():
+        run(*command, "--null", "analytic", "--layers", "1", "--bootstrap", "2", "--n-null", "3")  # fills the cache
+        ours = None
+        for null in arguments.nulls:
+            for folder in cache_root().glob("*/bootstrap"):
+                shutil.rmtree(folder)
+            seconds = timed(lambda command=command, null=null: run(*command, "--null", null))[0]
+            report(f"pga {name} --null {null}", seconds, ours)
+            ours = ours or seconds
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (scoring, mantel, jsd, scale, extraction, startup)}
+    parts = {part.__name__: part for part in (scoring, analytic, mantel, jsd, scale, extraction, startup, studies)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="by default, all")
-    parser.add_argument("--texts", default="openwebtext", help="for extraction and startup")
+    parser.add_argument("--texts", default="openwebtext", help="for extraction, startup and studies")
+    parser.add_argument("--nulls", nargs="+", default=["analytic", "uniform"], help="for studies")
     parser.add_argument("--contexts", type=int, default=24, help="for extraction")
     parser.add_argument("--peer-layers", type=int, default=1, help="layers that the slow peers score, up to 12")
     arguments = parser.parse_args()

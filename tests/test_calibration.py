@@ -25,3 +25,7 @@ def test_the_intervals_of_a_difference_cover():
 def test_a_random_readout_is_seldom_significant(null):
     rates = SIMULATE["p_rates"](null, draws=20, runs=400)
     assert 0.03 < rates["p"] < 0.07 and 0.02 < rates["p_adj"] < 0.085
+
+
+def test_the_intervals_of_an_ablation_cover():
+    assert all(0.92 < rate < 0.97 for rate in SIMULATE["ablation_rates"](200, runs=2000).values())

@@ -60,7 +60,9 @@ def test_the_sites_are_what_plain_hooks_see(family):
 
 def test_the_sites_in_half_precision_and_with_a_shared_expert():
     model = tiny_model("llama").bfloat16()
-    assert np.allclose(pga.extract(model, IDS[:6], sites=True, **TOKENS).mlp[1:], by_hooks(model.float(), "mlp", IDS[:6]), atol=0.15)
+    assert np.allclose(
+        pga.extract(model, IDS[:6], sites=True, **TOKENS).mlp[1:], by_hooks(model.float(), "mlp", IDS[:6]), atol=0.15
+    )
     model = tiny_model("granitemoeshared", **FAMILIES["llama"], num_local_experts=3, shared_intermediate_size=16)
     both = by_hooks(model, "block_sparse_moe", IDS[:6]) + by_hooks(model, "shared_mlp", IDS[:6])
     assert np.allclose(pga.extract(model, IDS[:6], sites=True, **TOKENS).mlp[1:], both, atol=1e-4)
@@ -98,10 +100,15 @@ def test_diagnose_names_the_planted_writer_and_saves_its_components(tmp_path, pa
     found = pga.diagnose(model, ids, k=8, n_null=30, fisher_n=20, **TOKENS)
     assert found.profile.masked == [2] and len(passes) == 80 and "written most by MLP 2 (" in found.cause(2)
     states, direction = pga.extract(model, ids, **TOKENS), found.directions[2][:, 0]
-    scores, shares = states.hidden[2] @ direction, found.attribution.query("component == 2").set_index(["writer", "block"])
+    scores, shares = (
+        states.hidden[2] @ direction,
+        found.attribution.query("component == 2").set_index(["writer", "block"]),
+    )
     assert shares.share.sum() == pytest.approx(1) and len(shares) == 5
     for writer, name in (("attn", "attention"), ("mlp", "mlp")):
-        wanted = [np.cov(part @ direction, scores)[0, 1] / scores.var(ddof=1) for part in by_hooks(model, name, ids)[:2]]
+        wanted = [
+            np.cov(part @ direction, scores)[0, 1] / scores.var(ddof=1) for part in by_hooks(model, name, ids)[:2]
+        ]
         assert shares.share[writer].tolist() == pytest.approx(wanted, abs=1e-4)
     entropy = [stats.entropy(model(torch.tensor([context])).logits[0, -1].softmax(0)) for context in ids]
     frequency = [sum(other.count(context[-1]) for other in ids) for context in ids]
@@ -144,7 +151,9 @@ def test_the_fisher_readout_ignores_where_the_gain_is_kept_and_leaves_the_model_
 
     weights, before = [weight.clone() for weight in model.parameters()], rhos()
     assert all(map(torch.equal, weights, model.parameters())) and torch.equal(random_state, torch.get_rng_state())
-    assert [weight is head for weight in model.parameters() if weight.grad is not None] == [True] and (head.grad == 1).all()
+    assert [weight is head for weight in model.parameters() if weight.grad is not None] == [True] and (
+        head.grad == 1
+    ).all()
     assert all(module.training for module in model.modules()) and not model.gpt_neox.embed_in.weight.requires_grad
     with torch.no_grad():
         factors = torch.linspace(-2, 2, 32).exp()
@@ -191,7 +200,9 @@ def test_ablation_against_plain_hooks(family, layer):
     table = pga.ablate(model, IDS, layer=layer, components="2-3", **TOKENS).set_index("arm")
     for arm, rows in (("given", axes[1:3]), ("next components", axes[3:5])):
         wanted = edited_by_hooks(model, layer, -centred @ rows.T @ rows)
-        assert table.loc[arm, ["kl", "agreement", "entropy_change"]].tolist() == pytest.approx(wanted, rel=0.01, abs=1e-5)
+        assert table.loc[arm, ["kl", "agreement", "entropy_change"]].tolist() == pytest.approx(
+            wanted, rel=0.01, abs=1e-5
+        )
     norms = table.edit_norm
     assert norms["random, equal norm"] == pytest.approx(norms["given"]) and norms["random"] < norms["given"]
     for name in ("kl", "agreement", "entropy_change"):
@@ -213,7 +224,9 @@ def test_ablate_on_the_command_line_and_from_the_cache(folder, pga_command, tmp_
     wanted = pga.ablate(folder, layer=1, components=[1, 3], **SAMPLE)
     monkeypatch.setattr("pga_nbdev.models.subject.Subject.running", lambda _: pytest.fail("the model was loaded"))
     status, out, _ = pga_command("ablate", folder, *FLAGS[:6], "--layer", 1, "--components", "1,3", "--out", tmp_path)
-    assert status == 0 and "next components" in out and np.allclose(pd.read_csv(tmp_path / "ablation.csv").kl, wanted.kl)
+    assert (
+        status == 0 and "next components" in out and np.allclose(pd.read_csv(tmp_path / "ablation.csv").kl, wanted.kl)
+    )
 
 
 @pytest.mark.parametrize(

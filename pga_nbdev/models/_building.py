@@ -18,7 +18,7 @@ from ..core.errors import _ARRAY_ROUTE, PGAError, first_line, require
 from ._weights import tensors_in
 from .checkpoints import Checkpoint
 
-# %% ../../nbs/models/35b_building.ipynb #f8e5e6a3
+# %% ../../nbs/models/35b_building.ipynb #0e5f6a1b
 def _classes(config: Any) -> list[Any]:
     saved = [getattr(transformers, name, None) for name in getattr(config, "architectures", None) or []]
     others = [kind for kind in saved if hasattr(kind, "generate")]
@@ -61,7 +61,7 @@ def _plain(checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str, *
     if missing := sorted(report["missing_keys"]):
         raise PGAError(
             f"{checkpoint.label} lacks weights that would be filled at random: {', '.join(missing[:4])}. "
-            "If that is the head, save the model from AutoModelForCausalLM, not from AutoModel."
+            "If that is the head, save the model from AutoModelForCausalLM, not from AutoModel. " + _ARRAY_ROUTE
         )
     return model if "device_map" in options else model.to(device)
 
