@@ -167,7 +167,7 @@ def test_what_the_first_release_may_have_spoilt_is_not_found(tmp_path):
 
 
 def same(a, b):
-    return Subject(a, Options()).same_weights(Subject(b, Options()))
+    return Subject(a, Options())._same_weights(Subject(b, Options()))
 
 
 @pytest.mark.parametrize("family", ["gpt2", "mixtral"])

@@ -92,7 +92,7 @@ def test_no_new_name_is_public_outside_all():
         owner, _, member = name.rpartition(".")
         return owner in RELEASED and member in getattr(resolve(owner), "__dataclass_fields__", ())
 
-    assert [name for name in new if not is_field(name) and not name.endswith(":Subject.same_weights")] == []
+    assert [name for name in new if not is_field(name)] == []
 
 
 @pytest.fixture

@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/app/90_cli.ipynb #113027a0
+# %% ../../nbs/app/90_cli.ipynb #afb6889b
 import errno
 import inspect
 import io
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,7 +23,7 @@ import typer
 import pga_nbdev
 from ..core.errors import PGAError, note
 from ..core.files import check_writable, csv_text
-from ..core.options import Options
+from ..core.options import _SCORING, Options
 
 # %% ../../nbs/app/90_cli.ipynb #734be804
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
@@ -47,7 +48,7 @@ def _about(
 ) -> None:
     "Subspace PGA: is a language model's geometry organised for prediction?"
 
-# %% ../../nbs/app/90_cli.ipynb #a55b49f6
+# %% ../../nbs/app/90_cli.ipynb #96bdfe54
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, **more)
 
@@ -68,14 +69,22 @@ def _shared(
     max_tokens: Annotated[int, _option("Texts", "Cut texts here.")] = 512,
     position: Annotated[str, _option("Texts", "The token to measure: last, random, or an index from 0.")] = "last",
     distinct: Annotated[bool, _option("Texts", "Use one context per last token.", "--distinct")] = False,
-    k: Annotated[int | None, _option("Score", "The size of the subspace.", "-k", "--k", show_default="100")] = None,
+    k: Annotated[
+        float | None,
+        _option(
+            "Score", "The subspace's size, or a fraction of the width.", "-k", "--k", show_default="100", metavar="K"
+        ),
+    ] = None,
     ccr: Annotated[int, _option("Score", "Principal components to remove first.")] = 1,
     n_null: Annotated[int, _option("Score", "Random subspaces to compare with.")] = 100,
     seed: Annotated[int, _option("Score", "Seeds the subspaces, resamples and random positions.")] = 0,
     layers: Annotated[
         str | None, _option("Score", "Such as 0,4-8. Layer 0 is the embedding.", show_default="all")
     ] = None,
-    readout: Annotated[str, _option("Score", "raw, centered, folded or embedding.")] = "raw",
+    readout: Annotated[str, _option("Score", "raw, centered, folded, embedding or fisher.")] = "raw",
+    fisher_n: Annotated[int, _option("Score", "Contexts in the Fisher readout's sample.")] = 200,
+    fisher_tokens: Annotated[int, _option("Score", "Tokens of each that it takes.")] = 48,
+    site: Annotated[str, _option("Score", "resid, or what each block adds to it: attn or mlp.")] = "resid",
     null: Annotated[
         str, _option("Score", "uniform (draws), analytic (the same null, by formula) or matched.")
     ] = "uniform",
@@ -115,18 +124,18 @@ def _read_basis(path: Path) -> Any:
     return np.array(mapped)
 
 
-def _study(command: Callable[..., None]) -> None:
-    "Register `command(arguments..., out, format, **options)`, with the shared options."
+def _study(command: Callable[..., None], without: Iterable[str] = ()) -> None:
+    "Register `command(arguments..., out, format, **options)`, with the shared options but those in `without`."
 
     def run(no_cache: bool, basis: Path | None, **given: Any) -> None:
-        Options.of(
-            given, ignore=("models", "model", "a", "b", "precision_b", "texts", "out", "format")
-        )  # before any slow import
+        if isinstance(k := given.get("k"), float) and k.is_integer():
+            given["k"] = int(k)
+        Options.of(given, ignore=("texts", "out", "format", *(p.name for p in own)))  # before any slow import
         if given["out"]:
             check_writable(Path(os.path.expanduser(given["out"])))
         command(cache=not no_cache, basis=_read_basis(basis) if basis else None, **given)
 
-    shared = inspect.signature(_shared).parameters
+    shared = {name: p for name, p in inspect.signature(_shared).parameters.items() if name not in without}
     own = [
         p for p in inspect.signature(command).parameters.values() if p.name not in shared and p.kind != p.VAR_KEYWORD
     ]
@@ -199,6 +208,34 @@ def _compare(
     found = pga_nbdev.compare(a, b, precision_b=precision_b, **given)
     save = out and (lambda: f"Saved the tables and comparison.png in {found.save(out)}")
     _print(format, repr(found), found.table, found.to_dict(), found.notes, save)
+
+# %% ../../nbs/app/90_cli.ipynb #a5134dc2
+@partial(_study, without=_SCORING)
+def _ablate(
+    model: Annotated[str, typer.Argument(help=_MODEL_HELP)],
+    layer: Annotated[int, _option("Ablation", "Edit the stream that leaves this layer. 0 is the embedding.")],
+    out: Path | None,
+    format: _Format,
+    components: Annotated[
+        str | None, _option("Ablation", "Principal components to remove, from 1, such as 2-3. Or give --basis.")
+    ] = None,
+    **given: Any,
+) -> None:
+    "Does the model use a subspace? Remove it at the last position, beside three controls."
+    from pga_nbdev.results._saving import save_result
+    from pga_nbdev.results.profile import describe_run, format_table, records
+    from pga_nbdev.studies._ablation import ablation_of
+
+    table, run = ablation_of(model, given.pop("texts"), layer, given.pop("basis"), components, None, given)
+    removed = f"components {components}" if components else f"a basis of rank {run['rank']}"
+    heading = f"{run['model']}, layer {layer}, without {removed}\n{describe_run(run)}"
+    text = "\n".join([heading, "", format_table(table).to_string(index=False), *(f"Note: {n}" for n in run["notes"])])
+
+    def save() -> str:
+        save_result(str(out), {"ablation.csv": csv_text(table), "run.json": json.dumps(run)})
+        return f"Saved ablation.csv in {out}"
+
+    _print(format, text, table, run | {"arms": records(table)}, run["notes"], out and save)
 
 # %% ../../nbs/app/90_cli.ipynb #7ec4873b
 @app.command("reproduce")

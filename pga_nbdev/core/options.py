@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from .errors import PGAError
 
-# %% ../../nbs/core/01_options.ipynb #86e4a4c6
+# %% ../../nbs/core/01_options.ipynb #d02e6204
 MIN_CONTEXTS, MAX_CONTEXTS = 4, 20_000
 MASKED_BELOW = -3.0  # an inner layer with a lower z counts as masked
 _MOST = {"n_null": 100_000, "bootstrap": 10_000}
@@ -25,6 +25,9 @@ CHOICES = {
     "null": ("uniform", "matched", "analytic"),
     "precision": ("float32", "mixed", "bfloat16"),
 }
+
+
+_SCORING = ("k", "ccr", "n_null", "layers", "readout", "null", "bootstrap", "site", "fisher_n", "fisher_tokens")
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -19,7 +19,7 @@ from ..core.options import Options
 from .lens import Head
 from .subject import Subject
 
-# %% ../../nbs/models/36c_detached.ipynb #24182a98
+# %% ../../nbs/models/36c_detached.ipynb #9c575819
 class Detached(Subject):
     "What is known of a model that is not at hand."
 
@@ -66,7 +66,7 @@ class Detached(Subject):
         "There is nothing to run."
         _needs("forward passes through the model")
 
-    def same_weights(self, other: Subject) -> bool:
+    def _same_weights(self, other: Subject) -> bool:
         "Unknown, and so not claimed."
         return False
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Subject']
 
-# %% ../../nbs/models/36b_subject.ipynb #c719fb59
+# %% ../../nbs/models/36b_subject.ipynb #2b39f8f1
 import copy
 import hashlib
 import json
@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.errors import PGAError, note
+from ..core.errors import _ARRAY_ROUTE, PGAError, note
 from ..core.options import Options
 from ._weights import Stored, by_ending, differ, tensors_in, tensors_of
 from .cache import Rows, Shelf, cache_root, cached_once, remember_name
@@ -32,7 +32,7 @@ from .texts import Texts
 if TYPE_CHECKING:
     from pga_nbdev.models.adapter import Adapter
 
-# %% ../../nbs/models/36b_subject.ipynb #35b3ee45
+# %% ../../nbs/models/36b_subject.ipynb #fb2a3e0b
 _OTHER_DEPTHS = ("decoder_layers", "num_decoder_layers", "num_layers")
 
 
@@ -46,11 +46,15 @@ def _config_is_enough(checkpoint: Checkpoint) -> bool:
 
 
 def _check_causal(config: Any, label: str) -> None:
-    kinds = " ".join(getattr(config, "architectures", None) or [])
-    if getattr(config, "is_encoder_decoder", False):
-        raise PGAError(f"{label} is an encoder-decoder. Subspace PGA needs a causal language model, such as GPT-2.")
-    if "ForMaskedLM" in kinds:
-        raise PGAError(f"{label} is an encoder. Subspace PGA needs a causal language model, such as GPT-2.")
+    classes = " ".join(getattr(config, "architectures", None) or [])
+    text = config.get_text_config()
+    kinds = {
+        "an encoder-decoder": getattr(config, "is_encoder_decoder", False),
+        "an encoder": "ForMaskedLM" in classes,
+        "no language model": hasattr(text, "patch_size") and not hasattr(text, "vocab_size"),
+    }
+    if kind := next((kind for kind, found in kinds.items() if found), None):
+        raise PGAError(f"{label} is {kind}. Subspace PGA needs a causal language model, such as GPT-2. {_ARRAY_ROUTE}")
 
 
 def _tokenizer_in(given: Any) -> Any:
@@ -70,7 +74,7 @@ def _head_arrays(head: Head) -> Rows:
     settings = json.dumps({name: value for name, value in values.items() if name not in arrays})
     return arrays | {"settings": np.frombuffer(settings.encode(), np.uint8)}
 
-# %% ../../nbs/models/36b_subject.ipynb #9811bc19
+# %% ../../nbs/models/36b_subject.ipynb #4f6cdb3d
 class Subject:
     "A model to measure, with the options under which it runs."
 
@@ -195,7 +199,7 @@ class Subject:
             return self.checkpoint.base is not None
         return any(hasattr(part, "get_base_layer") or hasattr(part, "prompt_encoder") for part in self._model.modules())
 
-    def same_weights(self, other: "Subject") -> bool:
+    def _same_weights(self, other: "Subject") -> bool:
         "Do the two hold equal tensors, in whatever files or objects? Where they differ, little is read."
         hashed = [vars(subject.checkpoint or subject).get("fingerprint") for subject in (self, other)]
         if hashed[0] and hashed[0] == hashed[1]:  # hashing just for this would read every file

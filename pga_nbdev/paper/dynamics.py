@@ -28,7 +28,7 @@ from ..studies.jobs import Job, Need, step_of
 from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum, score_states
 
-# %% ../../nbs/paper/73_dynamics.ipynb #426cb472
+# %% ../../nbs/paper/73_dynamics.ipynb #caa77120
 def _note_twins(job: Job) -> None:
     "Warn if an earlier checkpoint holds these weights in other files. `by_step` finds equal files from the rows."
     names = job.settings.words("checkpoints", "dynamics", job.name)
@@ -36,7 +36,7 @@ def _note_twins(job: Job) -> None:
         with suppress(PGAError):  # a checkpoint that cannot be had has its own report
             other = replace(job, model=f"{job.name}@{name}").subject
             here = other.checkpoint and other.checkpoint.downloaded
-            if here and other.same_weights(job.subject) and other.fingerprint != job.subject.fingerprint:
+            if here and other._same_weights(job.subject) and other.fingerprint != job.subject.fingerprint:
                 note(f"These checkpoints have the same weights: {other.label}, {job.model}.")
 
 

@@ -29,7 +29,7 @@ from ._saving import content_hash, folder_name, save_result
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/results/41_profile.ipynb #20469690
+# %% ../../nbs/results/41_profile.ipynb #d580a9c2
 FORMAT_VERSION = 1
 _STATISTICS = 2  # raised when a column of a saved run is corrected
 
@@ -61,13 +61,16 @@ def describe_run(run: dict[str, Any]) -> str:
     parts = [f"texts: {run['texts']}"] if "texts" in run else []
     parts += [f"n = {run['n']:,}"] if "n" in run else []
     parts += [f"up to {settings['max_tokens']} tokens", run["precision"]] if "precision" in run else []
-    if settings:
+    if "k" in settings:
         nulls = {"analytic": "analytic null", "matched": f"{settings['n_null']} matched draws"}
         null = nulls.get(settings.get("null"), f"{settings['n_null']} draws")
         parts += [f"k = {settings['k']}", f"CCR-{settings['ccr']}", null]
     usual = {"site": "resid", "readout": "raw", "position": "last", "seed": 0}
     parts += [f"{name}: {settings[name]}" for name, value in usual.items() if settings.get(name, value) != value]
     return ", ".join(parts + ["distinct last tokens"] * settings.get("distinct", False))
+
+
+_SMALL = ("null_std", "kl", "kl_low", "kl_high")
 
 
 def format_table(table: pd.DataFrame) -> pd.DataFrame:
@@ -80,7 +83,7 @@ def format_table(table: pd.DataFrame) -> pd.DataFrame:
         signed = "+" if (is_z or "gap" in name) and not name.endswith("_se") else ""
         if name in ("p", "p_adj") and value < 0.0005:
             return "<0.001"
-        return "-" if np.isnan(value) else f"{value:{signed}.{1 if is_z else 4 if name == 'null_std' else 3}f}"
+        return "-" if np.isnan(value) else f"{value:{signed}.{1 if is_z else 4 if name in _SMALL else 3}f}"
 
     return pd.DataFrame({name: [cell(str(name), value) for value in column] for name, column in table.items()})
 
@@ -162,7 +165,7 @@ class Profile:
         "Write layers.csv, null.csv, profile.png and run.json into `folder`, in place of any earlier result."
         return save_result(folder, self.files())
 
-# %% ../../nbs/results/41_profile.ipynb #277015f1
+# %% ../../nbs/results/41_profile.ipynb #a6ec9dfd
 def _corrected_since(table: pd.DataFrame, path: Path) -> str:
     "What a run of the first release holds that we now compute otherwise."
     faults = ["p_adj was too small"]
@@ -205,6 +208,8 @@ def load(folder: str | os.PathLike[str]) -> Profile:
                 f"{path} has format version {found}, and pga_nbdev {pga_nbdev.__version__} reads up to version "
                 f"{FORMAT_VERSION}. Upgrade pga_nbdev."
             )
+        if run.get("study") == "ablation":
+            raise PGAError(f"{path} holds an ablation, and no profile. Read its ablation.csv with pandas.")
         # Read as text, because before version 3.1 pandas' own parser can change a number's last digit.
         tables = (pd.read_csv(path / name, dtype=object).astype(float) for name in ("layers.csv", "null.csv"))
         table, null = (numbers.astype({"layer": "int64"}) for numbers in tables)

@@ -27,7 +27,7 @@ from ..results.profile import Profile
 from ._sources import check_paired, holds_states, open_states
 from .measurement import prepare_study, resample_states, score_states
 
-# %% ../../nbs/studies/57_comparing.ipynb #3d00e6e7
+# %% ../../nbs/studies/57_comparing.ipynb #61986b32
 _RESAMPLES = 50
 
 
@@ -67,7 +67,7 @@ def _cautions(a: Profile, b: Profile, subjects: list[Subject]) -> list[str]:
     if a.depth != b.depth:
         notes.append(f"The depths differ ({a.depth} and {b.depth}), so layers are paired by relative depth.")
     at_hand = not any(isinstance(subject, Detached) for subject in subjects)
-    if at_hand and a.run["precision"] == b.run["precision"] and subjects[0].same_weights(subjects[1]):
+    if at_hand and a.run["precision"] == b.run["precision"] and subjects[0]._same_weights(subjects[1]):
         notes.append("A and B have the same weights.")
     return notes
 

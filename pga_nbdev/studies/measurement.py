@@ -136,7 +136,7 @@ def score_states(states: States, options: Options, basis: Array | None = None) -
     groups = group_count(len(states.contexts), options)
     return _with_jackknife(profile, _rescored(states, options, basis, groups, _took_draws(profile)))
 
-# %% ../../nbs/studies/51_measurement.ipynb #e5fa50a7
+# %% ../../nbs/studies/51_measurement.ipynb #d8b5b151
 def prepare_study(
     subjects: Sequence[Subject],
     texts: Texts,
@@ -191,7 +191,7 @@ def measure_all(
         subjects.append(states.subject)
         profiles.append(score_states(states, settled, checked))
     for (a, first), (b, second) in combinations(zip(subjects, profiles, strict=True), 2):
-        if a and b and a.same_weights(b):
+        if a and b and a._same_weights(b):
             for profile in (first, second):
                 profile.run["notes"].append(f"{a.label} and {b.label} have the same weights.")
     return profiles

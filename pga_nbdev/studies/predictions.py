@@ -70,7 +70,7 @@ def behaviour_table(states: States, ccr: int = 1) -> pd.DataFrame:
     scores = in_threads(score, states.hidden, most=layers_at_once(2 * len(entropy)))
     return logit_lens(states.hidden, states.head).join(pd.DataFrame(scores, columns=["jsd_pga", "jsd_pga_partial"]))
 
-# %% ../../nbs/studies/52_predictions.ipynb #c49b0d6c
+# %% ../../nbs/studies/52_predictions.ipynb #f8ab0755
 def commitment(states: States) -> pd.DataFrame:
     "Per layer: Spearman's rho between the pairwise JSD of the lens and that of the final predictions."
     final = final_divergences(states)[0]
