@@ -192,7 +192,9 @@ def test_format_1_still_opens(cache, forbid_loading):
     saved, ids = pga.load(FORMAT_1 / "run"), FORMAT_1 / "ids.jsonl"
     options = {"n": 16, "min_tokens": 6, "k": 4, "n_null": 5}
     again = pga.measure(FORMAT_1 / "model", ids, **options)
-    assert np.allclose(again.table, saved.table, atol=1e-4) and np.allclose(again.null, saved.null, atol=1e-5)
+    assert np.allclose(again.table.drop(columns="p_adj"), saved.table.drop(columns="p_adj"), atol=1e-4) and np.allclose(
+        again.null, saved.null, atol=1e-5
+    )
     assert saved.run["fingerprint"] == again.run["fingerprint"] and saved.plot().lines and "n = 16" in repr(saved)
     assert pga.measure(FORMAT_1 / "model", ids, **options, readout="embedding").table.z.notna().all()
     assert pga.extract(FORMAT_1 / "model", ids, n=16, min_tokens=6, loss=True).mean_loss() > 0

@@ -155,7 +155,7 @@ def _print(format: _Format, text: str, table: Any, data: Any, notes: list[str], 
         if save:
             note(save())
 
-# %% ../../nbs/app/90_cli.ipynb #8558bfac
+# %% ../../nbs/app/90_cli.ipynb #f0097d5d
 _MODEL_HELP = "A hub id, with an optional @revision, or a folder."
 
 
@@ -182,7 +182,9 @@ def _measure(
         save_profiles(profiles, str(out))
         return f"Saved the tables and profile.png in {out}"
 
-    _print(format, text, table.reset_index(0, drop=not several), data if several else data[0], notes, out and save)
+    _print(
+        format, text, table.reset_index(0, drop=not several), data if several else data[0], notes, save if out else None
+    )
 
 
 @_study
@@ -209,7 +211,7 @@ def _compare(
     save = out and (lambda: f"Saved the tables and comparison.png in {found.save(out)}")
     _print(format, repr(found), found.table, found.to_dict(), found.notes, save)
 
-# %% ../../nbs/app/90_cli.ipynb #a5134dc2
+# %% ../../nbs/app/90_cli.ipynb #120a6908
 @partial(_study, without=_SCORING)
 def _ablate(
     model: Annotated[str, typer.Argument(help=_MODEL_HELP)],
@@ -235,7 +237,7 @@ def _ablate(
         save_result(str(out), {"ablation.csv": csv_text(table), "run.json": json.dumps(run)})
         return f"Saved ablation.csv in {out}"
 
-    _print(format, text, table, run | {"arms": records(table)}, run["notes"], out and save)
+    _print(format, text, table, run | {"arms": records(table)}, run["notes"], save if out else None)
 
 # %% ../../nbs/app/90_cli.ipynb #7ec4873b
 @app.command("reproduce")

@@ -72,7 +72,7 @@ def cosine_distances(states: Array) -> Array:
         return distances
     return np.asarray(squareform(squareform(distances)[np.ix_(group, group)], checks=False))
 
-# %% ../../nbs/method/13_ranks.ipynb #91e75835
+# %% ../../nbs/method/13_ranks.ipynb #a8953384
 @numba.njit(cache=True, nogil=True)
 def _deal(values: Array, low: float, scale: float) -> tuple[Array, Array]:
     "The indices of `values` by bucket, and where each bucket ends."
@@ -94,7 +94,7 @@ def _order(values: Array, low: float, scale: float) -> Array:
     order, ends = _deal(values, low, scale)
     start = 0
     for end in ends:
-        stop = np.int64(end)
+        stop = int(end)
         if stop - start > 48:
             order[start:stop] = order[start:stop][np.argsort(values[order[start:stop]], kind="mergesort")]
         for i in range(start + 1, stop):  # an insertion sort

@@ -34,7 +34,7 @@ from ._sources import holds_states, open_states
 from .arrays import own_basis
 from .measurement import _describe_states, _hash
 
-# %% ../../nbs/studies/60_ablation.ipynb #be88443c
+# %% ../../nbs/studies/60_ablation.ipynb #4e596877
 def stream_at(states: States, layer: int) -> Array:
     "The residual stream (n, d) that leaves `layer`."
     return states.prenorm if layer == len(states.hidden) - 1 else states.hidden[layer]
@@ -43,7 +43,7 @@ def stream_at(states: States, layer: int) -> Array:
 def removal_edits(stream: Array, given: Array, following: Array, seed: int) -> dict[str, Array]:
     "Each arm's edits (n, d), for the orthonormal bases of the `given` subspace and of the one `following` it."
     centred = centre(stream)
-    random = null_bases(*given.shape, count=1, seed=seed)[0]
+    random = null_bases(len(given), given.shape[1], 1, seed)[0]
     own, chance, following = (-centred @ basis @ basis.T for basis in (given, random, following))
     scaled = unit_rows(chance) * np.linalg.norm(own, axis=1, keepdims=True)
     return {"given": own, "random": chance, "random, equal norm": scaled, "next components": following}

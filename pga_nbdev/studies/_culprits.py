@@ -39,7 +39,7 @@ def _heaviest(states: States, scores: Array) -> list[dict[str, Any]]:
         rows.append({"kind": "context", "share": part, "contexts": 1, **ending})
     return rows
 
-# %% ../../nbs/studies/63_culprits.ipynb #d36cfd60
+# %% ../../nbs/studies/63_culprits.ipynb #74146c0b
 class Culprits:
     "Chosen principal components of some inner layers. `numbers` counts them from 1, before CCR."
 
@@ -78,7 +78,7 @@ class Culprits:
                 f"A component of the {self.site} site has one writer. Diagnose the residual stream for this."
             )
         states = self.states._with_sites() if self.directions else self.states
-        parts: Any = (states.hidden[0], states.attn, states.mlp)
+        parts: tuple[Any, Any, Any] = (states.hidden[0], states.attn, states.mlp)
         tables = [writer_shares(*parts, place["layer"], v).assign(**place) for place, v, _ in self._each()]
         table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
         return table.reindex(columns=["layer", "component", "writer", "block", "share"])

@@ -42,13 +42,13 @@ def _as_states(source: Any, texts: Any, unembedding: Any) -> States:
         raise PGAError("These states have their own unembedding. To score another subspace, give a basis=.")
     return replace(source, _spare=States.from_arrays(source.hidden, unembedding)._spare)
 
-# %% ../../nbs/studies/62_sources.ipynb #3c27c29d
+# %% ../../nbs/studies/62_sources.ipynb #0179ac41
 _FIXED = ("column", "encoding", "n", "min_tokens", "max_tokens", "position", "revision", "precision")
 
 
 def _options_for(states: States, given: Options) -> Options:
     "The options that were `given`, with those of the contexts as they were when the states were made."
-    made = {name: getattr(states._owner.options, name) for name in _FIXED} | {"n": len(states.contexts)}
+    made: dict[str, Any] = {name: getattr(states._owner.options, name) for name in _FIXED} | {"n": len(states.contexts)}
     for name, value in made.items():
         if getattr(given, name) not in (value, getattr(Options(), name)):
             raise PGAError(
