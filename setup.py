@@ -12,7 +12,9 @@ class BuildWithNotebooks(build_py):
         super().run()
         shipped = Path(self.build_lib, "pga_nbdev", "_shipped")
         shutil.rmtree(shipped, ignore_errors=True)
-        shutil.copytree("nbs/paper", shipped / "nbs" / "paper", ignore=shutil.ignore_patterns(".*", "_*"))
+        shutil.copytree(
+            "nbs/paper", shipped / "nbs" / "paper", ignore=shutil.ignore_patterns(".*", "_*")
+        )
         shutil.copy("settings.ini", shipped)
 
 

@@ -42,7 +42,9 @@ def covered(table: pd.DataFrame, name: str, truth: float) -> float:
     return float(((table[f"{name}_low"] <= truth) & (truth <= table[f"{name}_high"])).mean())
 
 
-def interval_rates(kind: str, n: int, null: str, runs: int, percentiles: bool = False) -> dict[str, float]:
+def interval_rates(
+    kind: str, n: int, null: str, runs: int, percentiles: bool = False
+) -> dict[str, float]:
     """The coverage of the intervals of z and the gap."""
     rng = np.random.default_rng([0, n])
     options = Options(k=K, n_null=20, null=null, bootstrap=20)
@@ -50,10 +52,14 @@ def interval_rates(kind: str, n: int, null: str, runs: int, percentiles: bool = 
     scores = score_layers(samples, READOUT, options)
     table = summarise(scores)
     if percentiles:
-        found = table[:runs].join(percentile_intervals(bootstrap(samples[:runs], READOUT, options, range(100))))
+        found = table[:runs].join(
+            percentile_intervals(bootstrap(samples[:runs], READOUT, options, range(100)))
+        )
     else:
         drawn = np.isfinite(scores.null[:runs, 0])
-        found = with_jackknife(table[:runs], jackknife(samples[:runs], READOUT, options, range(20), "cpu", drawn))
+        found = with_jackknife(
+            table[:runs], jackknife(samples[:runs], READOUT, options, range(20), "cpu", drawn)
+        )
     return {name: covered(found, name, table[name].mean()) for name in ("z", "gap")}
 
 
@@ -65,10 +71,16 @@ def difference_rates(kind: str, n: int, null: str, runs: int) -> dict[str, float
     second = first * np.where(AXIS < K, 1.15, 1) + 0.5 * rng.standard_normal(first.shape)
     scores = [score_layers(samples, READOUT, options) for samples in (first, second)]
     a, b = (summarise(each) for each in scores)
-    profiles = [Profile(table[:runs], each.null[:runs]) for table, each in zip((a, b), scores, strict=True)]
-    resampled = [bootstrap(samples[:runs], READOUT, options, range(50)) for samples in (first, second)]
+    profiles = [
+        Profile(table[:runs], each.null[:runs]) for table, each in zip((a, b), scores, strict=True)
+    ]
+    resampled = [
+        bootstrap(samples[:runs], READOUT, options, range(50)) for samples in (first, second)
+    ]
     found = _differences(*profiles, resampled)
-    return {name: covered(found, f"delta_{name}", (b[name] - a[name]).mean()) for name in ("z", "gap")}
+    return {
+        name: covered(found, f"delta_{name}", (b[name] - a[name]).mean()) for name in ("z", "gap")
+    }
 
 
 def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, float]:
@@ -77,11 +89,16 @@ def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, flo
     options = Options(k=16, n_null=draws, null=null)
     tables = []
     for batch in range(runs // 10):  # ten readouts share each set of states and draws
-        states = [rng.standard_normal((40, 96)) / np.arange(1, 97) ** power for power in np.linspace(0, 0.5, layers)]
+        states = [
+            rng.standard_normal((40, 96)) / np.arange(1, 97) ** power
+            for power in np.linspace(0, 0.5, layers)
+        ]
         states = [layer[:, rng.permutation(96)] for layer in states]
         seeded = replace(options, seed=batch)
         readouts = null_bases(96, 16, 10, seed=10**6 + batch)
-        questions = [_Question(dict.fromkeys(range(layers), readout), seeded) for readout in readouts]
+        questions = [
+            _Question(dict.fromkeys(range(layers), readout), seeded) for readout in readouts
+        ]
         tables += [summarise(scores) for scores in _answer(states, questions, "cpu")]
     return {
         "p": float(np.mean([(table.p <= 0.05).mean() for table in tables])),
@@ -98,14 +115,26 @@ def ablation_rates(n: int, runs: int, tail: float = 1.2) -> dict[str, float]:
         "agreement": rng.random((n, runs)) < 0.9,
         "entropy_change": kl**0.5 * rng.normal(0.5, 1, kl.shape),
     }
-    truth = {"kl": np.exp(-3 + tail**2 / 2), "agreement": 0.9, "entropy_change": 0.5 * np.exp(-1.5 + tail**2 / 8)}
+    truth = {
+        "kl": np.exp(-3 + tail**2 / 2),
+        "agreement": 0.9,
+        "entropy_change": 0.5 * np.exp(-1.5 + tail**2 / 8),
+    }
     return {name: covered(mean_intervals(found), name, value) for name, value in truth.items()}
 
 
 def intervals() -> None:
     """Coverage of the 95% intervals of z and the gap"""
-    small = [(kind, 100, null, 250) for kind in ("bright", "dark", "heavy") for null in ("uniform", "analytic")]
-    large = [("bright", 1000, "uniform", 100), ("dark", 1000, "analytic", 100), ("heavy", 1000, "analytic", 100)]
+    small = [
+        (kind, 100, null, 250)
+        for kind in ("bright", "dark", "heavy")
+        for null in ("uniform", "analytic")
+    ]
+    large = [
+        ("bright", 1000, "uniform", 100),
+        ("dark", 1000, "analytic", 100),
+        ("heavy", 1000, "analytic", 100),
+    ]
     for case in (*small, *large):
         print("  {}, n = {}, {}, {} samples:".format(*case), interval_rates(*case), flush=True)
     percentiles = interval_rates("bright", 100, "uniform", 50, percentiles=True)
@@ -115,13 +144,19 @@ def intervals() -> None:
 def differences() -> None:
     """Coverage of the 95% intervals of compare"""
     for kind, null in (("bright", "uniform"), ("dark", "analytic"), ("heavy", "analytic")):
-        print(f"  {kind}, n = 100, {null}, 100 samples:", difference_rates(kind, 100, null, 100), flush=True)
+        print(
+            f"  {kind}, n = 100, {null}, 100 samples:",
+            difference_rates(kind, 100, null, 100),
+            flush=True,
+        )
 
 
 def p() -> None:
     """The share of random readouts at or below 0.05"""
     for null, draws in (("uniform", 20), ("uniform", 100), ("analytic", 100)):
-        print(f"  {null}, n_null = {draws}, 2,000 readouts:", p_rates(null, draws, 2000), flush=True)
+        print(
+            f"  {null}, n_null = {draws}, 2,000 readouts:", p_rates(null, draws, 2000), flush=True
+        )
 
 
 def ablation() -> None:

@@ -64,7 +64,11 @@ def cloud(layers: int, n: int, width: int = 1024) -> Array:
 
 def scoring(arguments: argparse.Namespace) -> None:
     """n = 1000, d = 1024, k = 100, 100 draws, 12 layers, with the correction"""
-    states, readout, some = cloud(12, 1000), null_bases(1024, 100, 1, seed=1)[0], arguments.peer_layers
+    states, readout, some = (
+        cloud(12, 1000),
+        null_bases(1024, 100, 1, seed=1)[0],
+        arguments.peer_layers,
+    )
     ours, profile = timed(lambda: pga.subspace_pga(states, basis=readout), 3)
     report("ours", ours)
     bases = [readout, *null_bases(1024, 100)]  # the peers are given theirs for nothing
@@ -82,22 +86,35 @@ def scoring(arguments: argparse.Namespace) -> None:
         from rsatoolbox import data, rdm
 
         # It has no cosine distance, but Euclidean distances of unit rows have the same ranks.
-        full, *parts = (data.Dataset(unit_rows(rows)) for rows in (layer, *(layer @ basis for basis in bases)))
+        full, *parts = (
+            data.Dataset(unit_rows(rows)) for rows in (layer, *(layer @ basis for basis in bases))
+        )
         return rdm.compare(rdm.calc_rdm(full), rdm.calc_rdm(parts), method="spearman")[0]
 
-    peers = {"pdist + spearmanr": with_scipy} | ({"rsatoolbox": with_rsatoolbox} if installed("rsatoolbox") else {})
+    peers = {"pdist + spearmanr": with_scipy} | (
+        {"rsatoolbox": with_rsatoolbox} if installed("rsatoolbox") else {}
+    )
     for name, peer in peers.items():
         seconds, rhos = timed(lambda peer=peer: [peer(corrected(layer)) for layer in states[:some]])
         error = np.abs(rhos - np.c_[profile.table.rho, profile.null][:some]).max()
-        report(f"{name} ({some} of 12 layers, scaled up)", seconds * 12 / some, ours, f"rho within {error:.0e}")
+        report(
+            f"{name} ({some} of 12 layers, scaled up)",
+            seconds * 12 / some,
+            ours,
+            f"rho within {error:.0e}",
+        )
 
     def products(layer: Array) -> None:
         for start in range(0, 101, 10):
-            for projected in (np.hstack(bases[start : start + 10]).T @ layer.T).reshape(-1, 100, 1000):
+            for projected in (np.hstack(bases[start : start + 10]).T @ layer.T).reshape(
+                -1, 100, 1000
+            ):
                 for _ in cosine_strips(projected.T):
                     pass
 
-    report("the float32 matrix products alone", timed(lambda: in_threads(products, states), 2)[0], ours)
+    report(
+        "the float32 matrix products alone", timed(lambda: in_threads(products, states), 2)[0], ours
+    )
 
 
 def analytic(_: argparse.Namespace) -> None:
@@ -131,7 +148,9 @@ def mantel(_: argparse.Namespace) -> None:
 
 def _with_peak(work: Callable[..., float], *arguments: Any) -> tuple[float, float]:
     seconds = work(*arguments)
-    if (status := Path("/proc/self/status")).exists():  # on Linux, getrusage would include the parent's peak
+    if (
+        status := Path("/proc/self/status")
+    ).exists():  # on Linux, getrusage would include the parent's peak
         return seconds, int(status.read_text().split("VmHWM:")[1].split()[0]) / 1e6
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
@@ -172,7 +191,9 @@ def jsd(_: argparse.Namespace) -> None:
 def _time_scoring(n: int, null: str) -> float:
     states, readout = cloud(2, n), null_bases(1024, 100, 1, seed=1)[0]
     pga.subspace_pga(states[:, :300], basis=readout, n_null=2)
-    return timed(lambda: pga.subspace_pga(states, basis=readout, null=null), 3 if n < 2000 else 1)[0]
+    return timed(lambda: pga.subspace_pga(states, basis=readout, null=null), 3 if n < 2000 else 1)[
+        0
+    ]
 
 
 def scale(_: argparse.Namespace) -> None:
@@ -189,15 +210,19 @@ def extraction(arguments: argparse.Namespace) -> None:
     from transformers import AutoModelForCausalLM
 
     from pga_nbdev.core.options import Options
+    from pga_nbdev.models._handle import ModelHandle
     from pga_nbdev.models.extraction import contexts_for, read_states
-    from pga_nbdev.models.subject import Subject
 
     torch.set_grad_enabled(False)
     times, hidden = {}, {}
     for precision in ("float32", "mixed"):
-        subject = Subject(MODEL, Options(n=arguments.contexts, precision=precision, device="cpu", cache=False))
+        subject = ModelHandle(
+            MODEL, Options(n=arguments.contexts, precision=precision, device="cpu", cache=False)
+        )
         (contexts,), _ = contexts_for([subject], arguments.texts), subject.head
-        times[precision], states = timed(lambda subject=subject, contexts=contexts: read_states(subject, contexts))
+        times[precision], states = timed(
+            lambda subject=subject, contexts=contexts: read_states(subject, contexts)
+        )
         hidden[precision] = states.hidden
     ours, ids = times["float32"], contexts.ids
     print(f"  {len(ids)} contexts of {contexts.source}, {sum(map(len, ids)):,} tokens")
@@ -208,7 +233,10 @@ def extraction(arguments: argparse.Namespace) -> None:
         found = []
         for start in range(0, len(ids), 8):
             rows = [torch.tensor(context) for context in ids[start : start + 8]]
-            padded, lengths = torch.nn.utils.rnn.pad_sequence(rows, True), torch.tensor([len(row) for row in rows])
+            padded, lengths = (
+                torch.nn.utils.rnn.pad_sequence(rows, True),
+                torch.tensor([len(row) for row in rows]),
+            )
             layers = read(padded, (torch.arange(padded.shape[1]) < lengths[:, None]).long())
             found.append(torch.stack([layer[range(len(rows)), lengths - 1] for layer in layers]))
         return torch.cat(found, 1).numpy()
@@ -216,7 +244,12 @@ def extraction(arguments: argparse.Namespace) -> None:
     def compare(name: str, read: Callable[[Any, Any], Any]) -> None:
         seconds, theirs = timed(lambda: in_batches(read))
         error = np.linalg.norm(theirs[:12] - hidden["float32"][:12]) / np.linalg.norm(theirs[:12])
-        report(name, seconds, ours, f"{seconds / times['mixed']:.2f} × mixed, states within {error:.0e}")
+        report(
+            name,
+            seconds,
+            ours,
+            f"{seconds / times['mixed']:.2f} × mixed, states within {error:.0e}",
+        )
 
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     compare(
@@ -234,11 +267,13 @@ def extraction(arguments: argparse.Namespace) -> None:
             return [cache[name] for name in names]
 
         compare("TransformerLens run_with_cache, residuals only", with_lens)
-    with Subject(MODEL, Options(device="cpu", cache=False)).running() as adapter:
+    with ModelHandle(MODEL, Options(device="cpu", cache=False)).running() as adapter:
         layers = [layer for layer in adapter.blocks.modules() if isinstance(layer, torch.nn.Linear)]
         inputs = {layer.in_features: torch.randn(1024, layer.in_features) for layer in layers}
         seconds = timed(lambda: [layer(inputs[layer.in_features]).shape for layer in layers], 3)[0]
-    report("the blocks' float32 products alone (scaled up)", seconds * sum(map(len, ids)) / 1024, ours)
+    report(
+        "the blocks' float32 products alone (scaled up)", seconds * sum(map(len, ids)) / 1024, ours
+    )
 
 
 def startup(arguments: argparse.Namespace) -> None:
@@ -247,12 +282,24 @@ def startup(arguments: argparse.Namespace) -> None:
     commands = {
         "import pga_nbdev": [sys.executable, "-c", "import pga_nbdev"],
         "pga --help": [*program, "--help"],
-        "pga measure, Pythia-160M, n = 1000, states cached": [*program, "measure", MODEL, "--texts", arguments.texts],
+        "pga measure, Pythia-160M, n = 1000, states cached": [
+            *program,
+            "measure",
+            MODEL,
+            "--texts",
+            arguments.texts,
+        ],
     }
     with tempfile.TemporaryFile() as log:
         for name, command in commands.items():
             report(
-                name, timed(lambda command=command: subprocess.run(command, stdout=log, stderr=log, check=True), 3)[0]
+                name,
+                timed(
+                    lambda command=command: subprocess.run(
+                        command, stdout=log, stderr=log, check=True
+                    ),
+                    3,
+                )[0],
             )
 
 
@@ -269,7 +316,9 @@ def studies(arguments: argparse.Namespace) -> None:
         subprocess.run([*program, *more], capture_output=True, check=True)
 
     for name, command in commands.items():
-        run(*command, "--null", "analytic", "--layers", "1", "--bootstrap", "2", "--n-null", "3")  # fills the cache
+        run(
+            *command, "--null", "analytic", "--layers", "1", "--bootstrap", "2", "--n-null", "3"
+        )  # fills the cache
         ours = None
         for null in arguments.nulls:
             for folder in cache_root().glob("*/bootstrap"):
@@ -280,18 +329,28 @@ def studies(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (scoring, analytic, mantel, jsd, scale, extraction, startup, studies)}
+    parts = {
+        part.__name__: part
+        for part in (scoring, analytic, mantel, jsd, scale, extraction, startup, studies)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="by default, all")
-    parser.add_argument("--texts", default="openwebtext", help="for extraction, startup and studies")
+    parser.add_argument(
+        "--texts", default="openwebtext", help="for extraction, startup and studies"
+    )
     parser.add_argument("--nulls", nargs="+", default=["analytic", "uniform"], help="for studies")
     parser.add_argument("--contexts", type=int, default=24, help="for extraction")
-    parser.add_argument("--peer-layers", type=int, default=1, help="layers that the slow peers score, up to 12")
+    parser.add_argument(
+        "--peer-layers", type=int, default=1, help="layers that the slow peers score, up to 12"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"unknown part {', '.join(unknown)}")
     os.environ["TQDM_DISABLE"] = "1"
-    print(f"{core_count()} cores, {platform.machine()},", *(f"{n} {version(n)}" for n in ("numpy", "scipy", "torch")))
+    print(
+        f"{core_count()} cores, {platform.machine()},",
+        *(f"{n} {version(n)}" for n in ("numpy", "scipy", "torch")),
+    )
     for name in arguments.parts or parts:
         print(f"{name}: {parts[name].__doc__}")
         parts[name](arguments)

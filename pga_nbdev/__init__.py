@@ -3,8 +3,11 @@
 Names are imported on first use, so that `import pga_nbdev` loads neither torch nor transformers.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from .core._aliases import MovedModules
 
 if TYPE_CHECKING:
     from .core.errors import PGAError
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
     from .studies.monitoring import monitor, plot_history
 
 __version__ = "0.1.0"
+
+sys.meta_path.append(MovedModules())
 
 __all__ = [
     "Comparison",

@@ -29,13 +29,16 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 import pga_nbdev as pga
 from pga_nbdev.core.errors import first_line
 from pga_nbdev.core.options import Options
-from pga_nbdev.models.subject import Subject
+from pga_nbdev.models._handle import ModelHandle
 
 MOST_PARAMETERS = 20e6
 MOST_BYTES = 8 << 30
 MOST_SECONDS = 120  # of processor time, for one architecture
 TOLERANCE = 1e-3
-CONTEXTS = [np.random.default_rng(i).integers(3, 100, size).tolist() for i, size in enumerate((21, 20, 19, 12, 12, 5))]
+CONTEXTS = [
+    np.random.default_rng(i).integers(3, 100, size).tolist()
+    for i, size in enumerate((21, 20, 19, 12, 12, 5))
+]
 
 # Each size, and the names that configurations give it.
 SIZES = {
@@ -59,7 +62,13 @@ SIZES = {
     0: "pad_token_id num_kv_shared_layers",
 }
 TINY = {name: size for size, names in SIZES.items() for name in names.split()}
-TINY |= {"bos_token_id": 1, "eos_token_id": 2, "is_decoder": True, "unpadded_vocab_size": 120, "initializer_range": 0.2}
+TINY |= {
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "is_decoder": True,
+    "unpadded_vocab_size": 120,
+    "initializer_range": 0.2,
+}
 
 # What the names above do not settle.
 _ROPE = {"rope_type": "default", "rope_theta": 1e4}
@@ -67,7 +76,9 @@ _INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 8, 
 _SHARED_ATTENTION = {"attention_hidden_size": 64, "attention_head_dim": 16, "n_mamba_heads": 2}
 SPECIAL: dict[str, dict[str, Any]] = {
     "bamba": {"attn_layer_indices": [1]},
-    "cohere_compass_text": {"rope_parameters": {"full_attention": _ROPE | {"mrope_section": [1, 1, 2]}}},
+    "cohere_compass_text": {
+        "rope_parameters": {"full_attention": _ROPE | {"mrope_section": [1, 1, 2]}}
+    },
     "dbrx": {
         "attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0},
         "ffn_config": {"hidden_size": 32, "ffn_hidden_size": 48},
@@ -76,7 +87,12 @@ SPECIAL: dict[str, dict[str, Any]] = {
     "dots3_note_vision_encoder": {"per_layer_config": {}},
     "falcon_h1": {"mamba_d_ssm": 64},
     "gpt_neo": {"attention_types": [[["global", "local"], 3]]},
-    "kolibri1_1": {"head_dim": 16, "index_num_heads": 1, "index_layers": [4], "kv_source_layers": list(range(6))},
+    "kolibri1_1": {
+        "head_dim": 16,
+        "index_num_heads": 1,
+        "index_layers": [4],
+        "kv_source_layers": list(range(6)),
+    },
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 3},
     "longcat_flash": {"head_dim": 8},
     "mamba2": {"head_dim": 16},
@@ -101,7 +117,9 @@ def tiny_settings(kind: Any) -> dict[str, Any]:
         settings.pop("head_dim", None)
     for name in kind.sub_configs:
         if isinstance(part := getattr(default, name, None), transformers.PreTrainedConfig):
-            settings[name] = tiny_settings(type(part)) | ({"model_type": part.model_type} if part.model_type else {})
+            settings[name] = tiny_settings(type(part)) | (
+                {"model_type": part.model_type} if part.model_type else {}
+            )
     return settings | SPECIAL.get(kind.model_type, {})
 
 
@@ -114,7 +132,9 @@ def tiny_model(model_type: str) -> Any:
     if size > MOST_PARAMETERS:
         raise ValueError(f"still {size:,} parameters")
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(kind(**tiny_settings(kind)), dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_config(
+        kind(**tiny_settings(kind)), dtype=torch.float32
+    )
     for weight in model.requires_grad_(False).parameters():
         if weight.is_floating_point():
             weight.add_(0.05 * torch.randn_like(weight))
@@ -133,7 +153,7 @@ def judge(given: Any, model: Any, runs: list[Any]) -> tuple[str, str]:
     """`right`, `refused`, `wrong` or `crashed`, and why."""
     logging.getLogger("pga_nbdev").handlers = [logging.StreamHandler(notes := io.StringIO())]
     try:
-        promised = Subject(given, Options(cache=False, device="cpu")).shape
+        promised = ModelHandle(given, Options(cache=False, device="cpu")).shape
         states = pga.extract(given, CONTEXTS, min_tokens=1, cache=False, device="cpu")
         logits = states.head.logits(states.hidden[-1])
     except pga.PGAError as error:
@@ -165,12 +185,23 @@ def examine(model_type: str) -> dict[str, str]:
             model.save_pretrained(folder)  # first, because RWKV rescales its weights when it runs
             if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
                 model.set_attn_implementation("eager")  # the fused kernels skip the cap
-            runs = [model(torch.tensor([ids]), output_hidden_states=True, use_cache=False) for ids in CONTEXTS]
+            runs = [
+                model(torch.tensor([ids]), output_hidden_states=True, use_cache=False)
+                for ids in CONTEXTS
+            ]
         except Exception as error:
-            return {"object": "not built", "folder": "not built", "detail": " ".join(str(error).split())}
+            return {
+                "object": "not built",
+                "folder": "not built",
+                "detail": " ".join(str(error).split()),
+            }
         as_object, detail = judge(model, model, runs)
         from_folder, more = judge(folder, model, runs)
-    return {"object": as_object, "folder": from_folder, "detail": detail + f" / {more}" * (from_folder != as_object)}
+    return {
+        "object": as_object,
+        "folder": from_folder,
+        "detail": detail + f" / {more}" * (from_folder != as_object),
+    }
 
 
 def in_own_process(model_type: str) -> dict[str, str]:
@@ -180,11 +211,17 @@ def in_own_process(model_type: str) -> dict[str, str]:
         except BrokenProcessPool:
             return {"object": "crashed", "folder": "crashed", "detail": "out of memory or time"}
         except Exception as error:
-            return {"object": "wrong", "folder": "wrong", "detail": f"could not be judged: {error!r}"}
+            return {
+                "object": "wrong",
+                "folder": "wrong",
+                "detail": f"could not be judged: {error!r}",
+            }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("model_types", nargs="*", default=sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES))
     parser.add_argument("--csv", type=Path, help="also write the rows to this file")
     arguments = parser.parse_args()
@@ -193,14 +230,18 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     rows = []
     torch.set_num_threads(1)
-    examine("llama")  # what the libraries set up on first use is then not set up again in each process
+    examine(
+        "llama"
+    )  # what the libraries set up on first use is then not set up again in each process
     for model_type in arguments.model_types:
         rows.append({"model_type": model_type} | in_own_process(model_type))
         print("{model_type:28}{object:11}{folder:11}{detail:.220}".format(**rows[-1]), flush=True)
     table = pd.DataFrame(rows)
     if arguments.csv:
         table.to_csv(arguments.csv, index=False)
-    print(f"\ntransformers {transformers.__version__}\n{table.value_counts(['object', 'folder']).to_string()}")
+    print(
+        f"\ntransformers {transformers.__version__}\n{table.value_counts(['object', 'folder']).to_string()}"
+    )
     faults = table[["object", "folder"]].isin(["wrong", "crashed"]).any(axis=1)
     sys.exit(int((faults | (table.object.eq("right") & table.folder.eq("refused"))).any()))
 

@@ -16,4 +16,6 @@ for name, bound in bounds.items():
     difference = (ours[name] - theirs[name]).abs()
     print(f"{name}: largest difference {difference.max():.4f}")
     if not (difference <= bound).all():
-        sys.exit(f"{name} is out of bounds at layers {ours.layer[~(difference <= bound)].tolist()}.")
+        sys.exit(
+            f"{name} is out of bounds at layers {ours.layer[~(difference <= bound)].tolist()}."
+        )

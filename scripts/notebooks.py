@@ -23,7 +23,9 @@ BIN = Path(sys.executable).parent
 def render(path: Path) -> None:
     """Execute a notebook in place, keeping no progress bar, time or count."""
     notebook = nbformat.read(path, as_version=4)
-    client = NotebookClient(notebook, record_timing=False, resources={"metadata": {"path": str(path.parent)}})
+    client = NotebookClient(
+        notebook, record_timing=False, resources={"metadata": {"path": str(path.parent)}}
+    )
     client.extra_arguments = ["--IPKernelApp.log_level=CRITICAL"]
     client.execute()
     for cell in notebook.cells:
@@ -35,9 +37,20 @@ def render(path: Path) -> None:
 
 def check(count: int) -> None:
     """nbdev-test passes when it finds nothing to run, so we count what it ran."""
-    command = [BIN / "nbdev-test", "--skip-folder-re", r"^([_.]|paper$)", "--n-workers", "2", "--timing"]
+    command = [
+        BIN / "nbdev-test",
+        "--skip-folder-re",
+        r"^([_.]|paper$)",
+        "--n-workers",
+        "2",
+        "--timing",
+    ]
     done = subprocess.run(
-        command, cwd=ROOT, stdout=subprocess.PIPE, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
+        command,
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
     )
     print(done.stdout, end="")
     if done.returncode or not count or (ran := done.stdout.count(".ipynb: ")) != count:
@@ -51,11 +64,17 @@ def check(count: int) -> None:
 def main(task: str = "", *names: str) -> None:
     if task not in ("check", "library", "paper"):
         sys.exit(__doc__)
-    paths = [path for path in sorted(ROOT.glob("nbs/**/*.ipynb")) if ".ipynb_checkpoints" not in path.parts]
+    paths = [
+        path
+        for path in sorted(ROOT.glob("nbs/**/*.ipynb"))
+        if ".ipynb_checkpoints" not in path.parts
+    ]
     paths = [path for path in paths if (path.parent.name == "paper") == (task == "paper")]
     with tempfile.TemporaryDirectory() as scratch:
         # A fresh IPython folder keeps numba from running kernels that it compiled from earlier versions of a cell.
-        os.environ.update(IPYTHONDIR=f"{scratch}/ipython", TQDM_DISABLE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
+        os.environ.update(
+            IPYTHONDIR=f"{scratch}/ipython", TQDM_DISABLE="1", HF_HUB_DISABLE_PROGRESS_BARS="1"
+        )
         os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
         if task == "check":
             os.environ.update(PGA_CACHE=f"{scratch}/cache", MPLBACKEND="agg")

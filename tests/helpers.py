@@ -46,11 +46,19 @@ def tiny_tokenizer(vocab=VOCAB):
     from transformers import PreTrainedTokenizerFast
 
     pieces = ByteLevelBPETokenizer()
-    pieces.train_from_iterator(passages(100), vocab, show_progress=False, special_tokens=["<s>", "</s>"])
-    pieces.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)])
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, bos_token="<s>", eos_token="</s>")
+    pieces.train_from_iterator(
+        passages(100), vocab, show_progress=False, special_tokens=["<s>", "</s>"]
+    )
+    pieces.post_processor = processors.TemplateProcessing(
+        "<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)]
+    )
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=pieces._tokenizer, bos_token="<s>", eos_token="</s>"
+    )
     tokenizer.pad_token = "</s>"
-    tokenizer.chat_template = "<s>{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    tokenizer.chat_template = (
+        "<s>{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    )
     return tokenizer
 
 
@@ -59,10 +67,18 @@ def tiny_model(family="gpt_neox", seed=0, **changes):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    sizes = {"vocab_size": VOCAB, "hidden_size": 32, "num_hidden_layers": 3, "bos_token_id": 0, "eos_token_id": 1}
+    sizes = {
+        "vocab_size": VOCAB,
+        "hidden_size": 32,
+        "num_hidden_layers": 3,
+        "bos_token_id": 0,
+        "eos_token_id": 1,
+    }
     sizes |= {"num_attention_heads": 4, "intermediate_size": 64, "pad_token_id": None}
     torch.manual_seed(seed)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **sizes | FAMILIES.get(family, {}) | changes))
+    model = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model(family, **sizes | FAMILIES.get(family, {}) | changes)
+    )
     with torch.no_grad():
         for weight in model.parameters():
             weight.add_(0.1 * torch.randn_like(weight))
@@ -77,4 +93,6 @@ def save_model(folder, family="gpt_neox", seed=0, vocab=VOCAB, **changes):
 
 def run_pga(*arguments, **options):
     """Run the command line in a process of its own."""
-    return subprocess.run([*PGA, *map(str, arguments)], capture_output=True, text=True, timeout=1800, **options)
+    return subprocess.run(
+        [*PGA, *map(str, arguments)], capture_output=True, text=True, timeout=1800, **options
+    )

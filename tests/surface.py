@@ -22,7 +22,11 @@ def is_public(name):
 
 
 def arguments(thing):
-    if not (inspect.isfunction(inspect.unwrap(thing)) or inspect.isclass(thing) or inspect.ismethod(thing)):
+    if not (
+        inspect.isfunction(inspect.unwrap(thing))
+        or inspect.isclass(thing)
+        or inspect.ismethod(thing)
+    ):
         return None
     try:
         parameters = inspect.signature(thing).parameters.values()
@@ -43,8 +47,16 @@ def defined_in(module):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             yield node.name
         elif isinstance(node, ast.Assign | ast.AnnAssign):
-            targets = (part for target in getattr(node, "targets", None) or [node.target] for part in ast.walk(target))
-            yield from (part.id for part in targets if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store))
+            targets = (
+                part
+                for target in getattr(node, "targets", None) or [node.target]
+                for part in ast.walk(target)
+            )
+            yield from (
+                part.id
+                for part in targets
+                if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+            )
 
 
 def names():
@@ -52,25 +64,43 @@ def names():
     for info in pkgutil.walk_packages(pga.__path__, "pga_nbdev."):
         if is_public(info.name) and not info.ispkg:
             module = import_module(info.name)
-            found |= {f"{info.name}:{name}": getattr(module, name) for name in defined_in(module) if is_public(name)}
+            found |= {
+                f"{info.name}:{name}": getattr(module, name)
+                for name in defined_in(module)
+                if is_public(name)
+            }
     for name, owner in list(found.items()):
         if inspect.isclass(owner) and owner.__module__.startswith("pga_nbdev"):
-            members = [*vars(owner), *(field.name for field in (fields(owner) if is_dataclass(owner) else ()))]
-            found |= {f"{name}.{member}": getattr(owner, member, None) for member in filter(is_public, members)}
+            members = [
+                *vars(owner),
+                *(field.name for field in (fields(owner) if is_dataclass(owner) else ())),
+            ]
+            found |= {
+                f"{name}.{member}": getattr(owner, member, None)
+                for member in filter(is_public, members)
+            }
     return {name: arguments(thing) for name, thing in sorted(found.items())}
 
 
 def commands(command=None, name="pga"):
     """Each command's arguments in order, and its flags with their defaults."""
     command = command or typer.main.get_command(import_module("pga_nbdev.app.cli").app)
-    positional = [p.name + "=" * (not p.required) for p in command.params if p.param_type_name == "argument"]
+    positional = [
+        p.name + "=" * (not p.required) for p in command.params if p.param_type_name == "argument"
+    ]
     options = [p for p in command.params if p.param_type_name == "option"]
-    found = {name: positional + [f"*{flag}" + f"={p.default}" * (not p.required) for p in options for flag in p.opts]}
+    found = {
+        name: positional
+        + [f"*{flag}" + f"={p.default}" * (not p.required) for p in options for flag in p.opts]
+    }
     for child, own in getattr(command, "commands", {}).items():
         found |= commands(own, f"{name} {child}")
     return found
 
 
 if __name__ == "__main__":
-    lines = (f" {json.dumps(name)}: {json.dumps(taken)}" for name, taken in (names() | commands()).items())
+    lines = (
+        f" {json.dumps(name)}: {json.dumps(taken)}"
+        for name, taken in (names() | commands()).items()
+    )
     print("{\n" + ",\n".join(lines) + "\n}")

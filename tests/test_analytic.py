@@ -28,7 +28,11 @@ ANALYTIC = SMALL | {"null": "analytic", "k": 8}
     [
         (PLAIN, None, 8),
         (PLAIN, None, 32),
-        (PLAIN[:, :64].repeat(2, 0) + 0.3 * rng.normal(size=(260, 64)), None, 16),  # n is well above d
+        (
+            PLAIN[:, :64].repeat(2, 0) + 0.3 * rng.normal(size=(260, 64)),
+            None,
+            16,
+        ),  # n is well above d
         (PLAIN[rng.zipf(1.15, 200) % 130], None, 16),
         (PLAIN, rng.integers(1, 4, 130), 16),
         (rng.standard_t(3, (130, 96)), None, 16),
@@ -38,9 +42,14 @@ ANALYTIC = SMALL | {"null": "analytic", "k": 8}
 )
 def test_the_moments_are_those_of_the_draws(states, counts, k):
     geometry = Geometry(correct(states, 1, counts), counts)
-    found, draws = geometry._analytic_null(k), geometry.correlations(null_bases(states.shape[1], k, 1000))
+    found, draws = (
+        geometry._analytic_null(k),
+        geometry.correlations(null_bases(states.shape[1], k, 1000)),
+    )
     assert not found.failure
-    assert abs(found.mean - draws.mean()) < 0.15 * draws.std() and 0.9 < found.std / draws.std() < 1.1
+    assert (
+        abs(found.mean - draws.mean()) < 0.15 * draws.std() and 0.9 < found.std / draws.std() < 1.1
+    )
 
 
 def test_no_subspace_is_drawn_and_neither_seed_nor_order_matters(monkeypatch):
@@ -65,20 +74,32 @@ def test_no_subspace_is_drawn_and_neither_seed_nor_order_matters(monkeypatch):
 )
 def test_where_it_fails_the_layer_is_drawn_and_says_so(states, k, reason):
     options = {"basis": np.random.default_rng(1).normal(size=(96, k)), "n_null": 12}
-    found, drawn = (pga.subspace_pga(states, null=null, **options) for null in ("analytic", "uniform"))
+    found, drawn = (
+        pga.subspace_pga(states, null=null, **options) for null in ("analytic", "uniform")
+    )
     assert found.table.draws.item() == 12 and np.array_equal(found.null, drawn.null)
     assert found.table[["z", "z_se", "p"]].equals(drawn.table[["z", "z_se", "p"]])
-    assert pd.Series(found.notes).str.contains(f"falls back to 12 draws at layer 0: .*(?:{reason})").any()
+    assert (
+        pd.Series(found.notes)
+        .str.contains(f"falls back to 12 draws at layer 0: .*(?:{reason})")
+        .any()
+    )
 
 
 def test_holm_joins_both_kinds_of_layer_and_the_run_comes_back(tmp_path):
-    even = np.random.default_rng(2).normal(size=(2, 130, 96)) * np.r_[np.full(16, 1.03), np.ones(80)]
-    profile = pga.subspace_pga([*even, LINE, 0 * PLAIN], basis=READOUT, null="analytic", n_null=30, bootstrap=5)
+    even = (
+        np.random.default_rng(2).normal(size=(2, 130, 96)) * np.r_[np.full(16, 1.03), np.ones(80)]
+    )
+    profile = pga.subspace_pga(
+        [*even, LINE, 0 * PLAIN], basis=READOUT, null="analytic", n_null=30, bootstrap=5
+    )
     table = profile.table
     assert table.draws.tolist() == [0, 0, 30, 0] and np.isnan(table.p_adj[3])
     assert table.p[:2].tolist() == pytest.approx(2 * stats.norm.sf(table.z[:2].abs()))
     p = table.p[:3].sort_values()
-    assert table.p_adj[p.index].tolist() == pytest.approx(np.maximum.accumulate(p * [3, 2, 1]).clip(0, 1).tolist())
+    assert table.p_adj[p.index].tolist() == pytest.approx(
+        np.maximum.accumulate(p * [3, 2, 1]).clip(0, 1).tolist()
+    )
     assert ((table.z_low < table.z) & (table.z < table.z_high))[:3].all()
     loaded = pga.load(profile.save(tmp_path))
     assert loaded.table.equals(table) and np.array_equal(loaded.null, profile.null, equal_nan=True)
@@ -86,10 +107,19 @@ def test_holm_joins_both_kinds_of_layer_and_the_run_comes_back(tmp_path):
 
 
 def test_the_torch_path_gives_the_same():
-    options, layers = Options(k=16, n_null=5, null="analytic"), [PLAIN, PLAIN[np.arange(130) % 50], LINE]
-    tables = [score.summarise(score.score_layers(layers, READOUT, options, on)) for on in ("cpu", "torch-cpu")]
+    options, layers = (
+        Options(k=16, n_null=5, null="analytic"),
+        [PLAIN, PLAIN[np.arange(130) % 50], LINE],
+    )
+    tables = [
+        score.summarise(score.score_layers(layers, READOUT, options, on))
+        for on in ("cpu", "torch-cpu")
+    ]
     assert np.allclose(*tables, rtol=2e-3, atol=1e-6) and tables[1].draws.tolist() == [0, 0, 5]
-    assert np.allclose(*(bootstrap(layers, READOUT, options, [0], on)["z"] for on in ("cpu", "torch-cpu")), rtol=5e-3)
+    assert np.allclose(
+        *(bootstrap(layers, READOUT, options, [0], on)["z"] for on in ("cpu", "torch-cpu")),
+        rtol=5e-3,
+    )
 
 
 def test_compare_has_no_monte_carlo_error(folder, other_folder):
@@ -99,13 +129,22 @@ def test_compare_has_no_monte_carlo_error(folder, other_folder):
 
 
 def test_each_control_of_diagnose_is_what_measure_gives(pga_command, folder, tmp_path):
-    assert pga_command("diagnose", folder, *FLAGS, "-k", 8, "--null", "analytic", "--out", tmp_path)[0] == 0
+    assert (
+        pga_command("diagnose", folder, *FLAGS, "-k", 8, "--null", "analytic", "--out", tmp_path)[0]
+        == 0
+    )
     table = pd.read_csv(tmp_path / "robustness.csv").set_index("control")
     assert not table.index.str.startswith("seed").any()
-    for name, change in {"as measured": {}, "folded readout": {"readout": "folded"}, "CCR-5": {"ccr": 5}}.items():
+    for name, change in {
+        "as measured": {},
+        "folded readout": {"readout": "folded"},
+        "CCR-5": {"ccr": 5},
+    }.items():
         assert np.allclose(table.z[name], pga.measure(folder, **ANALYTIC | change).table.z)
 
 
 def test_monitor():
     model, options = tiny_model(), ANALYTIC | {"tokenizer": tiny_tokenizer()}
-    assert pga.monitor(model, **options)["pga/z_layer_3"] == pytest.approx(pga.measure(model, **options).table.z[3])
+    assert pga.monitor(model, **options)["pga/z_layer_3"] == pytest.approx(
+        pga.measure(model, **options).table.z[3]
+    )

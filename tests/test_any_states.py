@@ -24,7 +24,9 @@ def test_states_stand_in_for_their_model(folder, other_folder):
     wanted = pga.compare(folder, other_folder, **SMALL, bootstrap=3).table
     assert pga.compare(states, other, **SCORE, bootstrap=3).table.equals(wanted)
     heads = {"unembedding": states.unembedding, "unembedding_b": other.unembedding}
-    assert np.allclose(pga.compare(states.hidden, other.hidden, **heads, **SCORE, bootstrap=3).table, wanted)
+    assert np.allclose(
+        pga.compare(states.hidden, other.hidden, **heads, **SCORE, bootstrap=3).table, wanted
+    )
     with pytest.raises(pga.PGAError, match="same texts"):
         pga.compare(states.select(range(20)), other.select(range(20, 40)), **SCORE)
     for wrong in ({"n": 10}, {"max_tokens": 5}, {"texts": ["other"]}):
@@ -44,8 +46,13 @@ def test_states_outlive_their_model():
     assert alive() is None and found.behaviour.equals(whole.behaviour)
     assert set(found.left_out) - set(whole.left_out) >= {"fisher readout", "input embedding"}
     kept = whole.robustness[~whole.robustness.control.isin(found.left_out)]
-    assert np.allclose(found.robustness.z, kept.z) and pga.ablate(states, layer=3, components=1).equals(at_the_end)
-    for study in (lambda: pga.ablate(states, layer=1, components=1), lambda: pga.measure(states, **SCORE, site="attn")):
+    assert np.allclose(found.robustness.z, kept.z) and pga.ablate(
+        states, layer=3, components=1
+    ).equals(at_the_end)
+    for study in (
+        lambda: pga.ablate(states, layer=1, components=1),
+        lambda: pga.measure(states, **SCORE, site="attn"),
+    ):
         with pytest.raises(pga.PGAError, match="needs forward passes through the model"):
             study()
 
@@ -61,12 +68,25 @@ def test_a_model_that_was_trained_since_is_not_run_for_old_states():
 
 def test_diagnose_on_arrays_says_what_it_left_out(tmp_path):
     rng = np.random.default_rng(0)
-    head, layers = rng.normal(size=(90, 32)) * np.r_[np.full(6, 5), np.ones(26)], rng.normal(size=(3, 80, 32))
+    head, layers = (
+        rng.normal(size=(90, 32)) * np.r_[np.full(6, 5), np.ones(26)],
+        rng.normal(size=(3, 80, 32)),
+    )
     layers[1, :, -3:] *= [12, 9, 7]
     found = pga.diagnose(torch.tensor(layers), head, **SCORE)
-    assert found.profile.table.equals(pga.subspace_pga(layers, head, **SCORE).table) and found.profile.masked == [1]
-    assert {"behaviour", "attribution", "loadings", "folded readout", "distinct last tokens"} <= set(found.left_out)
-    assert "Left out: behaviour. This needs the model's final norm" in repr(found) and len(found.bands)
+    assert found.profile.table.equals(
+        pga.subspace_pga(layers, head, **SCORE).table
+    ) and found.profile.masked == [1]
+    assert {
+        "behaviour",
+        "attribution",
+        "loadings",
+        "folded readout",
+        "distinct last tokens",
+    } <= set(found.left_out)
+    assert "Left out: behaviour. This needs the model's final norm" in repr(found) and len(
+        found.bands
+    )
     assert "Left out: attribution" in (found.save(tmp_path) / "report.html").read_text("utf-8")
     assert "bands" in pga.diagnose(list(layers), basis=np.eye(32)[:, :6], n_null=10).left_out
     with pytest.raises(pga.PGAError, match="no unembedding"):
@@ -87,7 +107,12 @@ def test_k_as_a_fraction_of_the_width(folder, pga_command, tmp_path):
 def test_the_refusal_of_an_encoder_points_to_the_arrays(family, tmp_path):
     from transformers import AutoConfig, AutoModel
 
-    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    sizes = {
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 32,
+    }
     model = AutoModel.from_config(AutoConfig.for_model(family, **sizes))
     model.save_pretrained(tmp_path)
     for given in (model, tmp_path):

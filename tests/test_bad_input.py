@@ -45,7 +45,9 @@ def test_null_bases_that_would_not_fit():
 @pytest.mark.parametrize("shape", [(10**6, 10**6), (2**62, 2**62), (10**30, 2), (-1, 4)])
 def test_a_basis_whose_header_claims_a_huge_shape(pga_command, tmp_path, shape):
     with (tmp_path / "basis.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": shape})
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f8", "fortran_order": False, "shape": shape}
+        )
     status, _, err = pga_command("measure", "never-fetched", "--basis", tmp_path / "basis.npy")
     assert status == 2 and "Cannot read the basis" in err
 
@@ -54,7 +56,10 @@ def test_a_basis_whose_header_claims_a_huge_shape(pga_command, tmp_path, shape):
 def test_a_full_standard_output():
     with open("/dev/full", "w") as full:
         done = subprocess.run([*PGA, "--version"], stdout=full, stderr=subprocess.PIPE, text=True)
-    assert (done.returncode, done.stderr) == (2, "Error: Cannot write to standard output: No space left on device.\n")
+    assert (done.returncode, done.stderr) == (
+        2,
+        "Error: Cannot write to standard output: No space left on device.\n",
+    )
 
 
 def test_a_masked_array():
@@ -97,10 +102,16 @@ def test_any_name_is_in_the_legend_and_can_be_drawn():
 def test_half_a_million_tokens_are_never_held_for_every_context():
     rng = np.random.default_rng(0)
     weights = rng.standard_normal((500_000, 4), np.float32)
-    head = Head(weights, weights[:, 0] / 2, np.ones(4, np.float32), np.zeros(4, np.float32), cap=9.0)
+    head = Head(
+        weights, weights[:, 0] / 2, np.ones(4, np.float32), np.zeros(4, np.float32), cap=9.0
+    )
     hidden = rng.standard_normal((2, 100, 4), np.float32)
-    states = SimpleNamespace(head=head, hidden=hidden, subject=SimpleNamespace(options=Options(device="cpu")))
-    _divergences(SimpleNamespace(**vars(states) | {"hidden": hidden[:, :2]}), 1)  # compiles the kernel
+    states = SimpleNamespace(
+        head=head, hidden=hidden, subject=SimpleNamespace(options=Options(device="cpu"))
+    )
+    _divergences(
+        SimpleNamespace(**vars(states) | {"hidden": hidden[:, :2]}), 1
+    )  # compiles the kernel
     tracemalloc.start()
     found = _divergences(states, 1)
     logit_lens(hidden, head)

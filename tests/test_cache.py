@@ -17,8 +17,8 @@ from helpers import PGA, ROOT, SAMPLE, SMALL, save_model
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.models.cache import Shelf, clear_cache
-from pga_nbdev.models.subject import Subject
+from pga_nbdev.models._handle import ModelHandle
+from pga_nbdev.models.cache import CacheFolder, clear_cache
 
 FORMAT_1 = ROOT / "tests" / "format_1"
 
@@ -29,21 +29,31 @@ def chunks(cache):
 
 @pytest.fixture
 def forbid_loading(monkeypatch):
-    return lambda: monkeypatch.setattr(Subject, "running", lambda _: pytest.fail("the model was loaded"))
+    return lambda: monkeypatch.setattr(
+        ModelHandle, "running", lambda _: pytest.fail("the model was loaded")
+    )
 
 
 def test_other_scores_load_no_model(folder, forbid_loading):
     first = pga.measure(folder, **SMALL)
     forbid_loading()
     assert pga.measure(folder, **SMALL).table.equals(first.table)
-    for change in ({"k": 4}, {"n": 20}, {"readout": "embedding"}, {"readout": "folded"}, {"distinct": True}):
+    for change in (
+        {"k": 4},
+        {"n": 20},
+        {"readout": "embedding"},
+        {"readout": "folded"},
+        {"distinct": True},
+    ):
         assert not pga.measure(folder, **SMALL | change).table.equals(first.table)
 
 
 def test_a_second_run_imports_no_transformers(folder):
     first = pga.measure(folder, **SMALL)
     code = f"import sys, pga_nbdev as p; print(p.measure({str(folder)!r}, **{SMALL}), 'transformers' in sys.modules)"
-    done = subprocess.run([sys.executable, "-X", "utf8", "-c", code], capture_output=True, encoding="utf8", check=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "utf8", "-c", code], capture_output=True, encoding="utf8", check=True
+    )
     assert done.stdout == f"{first} False\n"
 
 
@@ -53,17 +63,29 @@ def test_remembered_contexts_follow_the_texts_the_options_and_the_tokenizer(tmp_
 
     def check(**change):
         options = Options(**{"n": 5, "min_tokens": 8, "max_tokens": 30} | change)
-        wanted = Subject(folder, replace(options, cache=False)).contexts(file)
-        assert [Subject(folder, options).contexts(file) for _ in range(2)] == [wanted] * 2
+        wanted = ModelHandle(folder, replace(options, cache=False)).contexts(file)
+        assert [ModelHandle(folder, options).contexts(file) for _ in range(2)] == [wanted] * 2
         return wanted.ids
 
-    for edited in (lines, lines[1:], [*lines[:5], "The last one that is read has now been edited.", *lines[6:]]):
+    for edited in (
+        lines,
+        lines[1:],
+        [*lines[:5], "The last one that is read has now been edited.", *lines[6:]],
+    ):
         file.write_text("\n".join(edited))
         before = check()
-    for change in ({"n": 4}, {"max_tokens": 9}, {"min_tokens": 1}, {"position": 3}, {"position": "random", "seed": 1}):
+    for change in (
+        {"n": 4},
+        {"max_tokens": 9},
+        {"min_tokens": 1},
+        {"position": 3},
+        {"position": "random", "seed": 1},
+    ):
         assert check(**change) != before
     assert check(position="random", seed=2) != check(position="random", seed=1)
-    settings = json.loads((folder / "tokenizer.json").read_bytes()) | {"normalizer": {"type": "Lowercase"}}
+    settings = json.loads((folder / "tokenizer.json").read_bytes()) | {
+        "normalizer": {"type": "Lowercase"}
+    }
     (folder / "tokenizer.json").write_text(json.dumps(settings))
     assert check() != before
     clear_cache()
@@ -74,21 +96,29 @@ def test_a_larger_n_extends_a_smaller_one(folder, passes):
     few, more = pga.extract(folder, **SAMPLE), pga.extract(folder, **SAMPLE | {"n": 50})
     assert len(passes) == len({tuple(ids) for ids in more.contexts.ids})
     assert np.array_equal(more.hidden[:, :40], few.hidden)
-    assert np.allclose(more.hidden, pga.extract(folder, **SAMPLE | {"n": 50}, cache=False).hidden, atol=1e-5)
+    assert np.allclose(
+        more.hidden, pga.extract(folder, **SAMPLE | {"n": 50}, cache=False).hidden, atol=1e-5
+    )
 
 
 def test_new_weights_under_the_same_path_miss(tmp_path):
     old = pga.extract(folder := save_model(tmp_path / "model"), **SAMPLE)
     stamp = (folder / "model.safetensors").stat()
-    os.utime(save_model(folder, seed=1) / "model.safetensors", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    os.utime(
+        save_model(folder, seed=1) / "model.safetensors", ns=(stamp.st_atime_ns, stamp.st_mtime_ns)
+    )
     assert not np.allclose(pga.extract(folder, **SAMPLE).hidden, old.hidden)
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:]]
+    "damage",
+    [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:]],
 )
 def test_damaged_files_are_noticed_and_recomputed(folder, cache, damage, caplog):
-    first, files = pga.measure(folder, **SMALL), {file: file.read_bytes() for file in cache.rglob("*.safetensors")}
+    first, files = (
+        pga.measure(folder, **SMALL),
+        {file: file.read_bytes() for file in cache.rglob("*.safetensors")},
+    )
     for file, content in files.items():
         file.write_bytes(damage(content))
     assert pga.measure(folder, **SMALL).table.equals(first.table) and "is damaged" in caplog.text
@@ -116,9 +146,23 @@ pga.extract({str(folder)!r}, **{options})
 
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
 def test_ctrl_c_exits_cleanly(folder, cache):
-    command = [*PGA, "measure", str(folder), "-k", "6", "--max-tokens", "64", "--n-null", "2000", "--bootstrap", "20"]
+    command = [
+        *PGA,
+        "measure",
+        str(folder),
+        "-k",
+        "6",
+        "--max-tokens",
+        "64",
+        "--n-null",
+        "2000",
+        "--bootstrap",
+        "20",
+    ]
     unblock = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  (a background job ignores it)
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=unblock) as process:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=unblock
+    ) as process:
         while process.poll() is None and not list(cache.glob("v1/*/spectra-float32/*.safetensors")):
             time.sleep(0.1)
         process.send_signal(signal.SIGINT)
@@ -136,7 +180,12 @@ def test_two_writers_do_the_work_once(tmp_path):
         return {"value": np.arange(3)}
 
     with ThreadPoolExecutor(2) as pool:
-        found = list(pool.map(lambda _: cached_once(Shelf(tmp_path), "key", compute)["value"].tolist(), range(2)))
+        found = list(
+            pool.map(
+                lambda _: cached_once(CacheFolder(tmp_path), "key", compute)["value"].tolist(),
+                range(2),
+            )
+        )
     assert found == [[0, 1, 2]] * 2 and len(calls) == 1
 
 
@@ -150,7 +199,10 @@ def test_a_full_disk_leaves_earlier_results_whole(folder, cache, tmp_path, monke
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fsync)
-    for action in (lambda: other.save(tmp_path / "run"), lambda: pga.measure(folder, **SMALL | {"n": 60})):
+    for action in (
+        lambda: other.save(tmp_path / "run"),
+        lambda: pga.measure(folder, **SMALL | {"n": 60}),
+    ):
         with pytest.raises(pga.PGAError, match="No space left"):
             action()
     assert pga.load(tmp_path / "run").table.equals(first.table) and chunks(cache) == before
@@ -173,7 +225,9 @@ def test_a_saved_run_comes_back_whole_or_is_refused(folder, tmp_path):
     profile = pga.measure(folder, **SMALL, layers="1,3", bootstrap=4)
     loaded = pga.load(run := profile.save(tmp_path / "run"))
     assert (
-        loaded.table.equals(profile.table) and np.array_equal(loaded.null, profile.null) and loaded.run == profile.run
+        loaded.table.equals(profile.table)
+        and np.array_equal(loaded.null, profile.null)
+        and loaded.run == profile.run
     )
     (run / "null.csv").write_text("layer,draw_0\n1,0.5\n3,0.5\n")
     with pytest.raises(pga.PGAError, match="damaged"):
@@ -192,9 +246,15 @@ def test_format_1_still_opens(cache, forbid_loading):
     saved, ids = pga.load(FORMAT_1 / "run"), FORMAT_1 / "ids.jsonl"
     options = {"n": 16, "min_tokens": 6, "k": 4, "n_null": 5}
     again = pga.measure(FORMAT_1 / "model", ids, **options)
-    assert np.allclose(again.table.drop(columns="p_adj"), saved.table.drop(columns="p_adj"), atol=1e-4) and np.allclose(
-        again.null, saved.null, atol=1e-5
+    assert np.allclose(
+        again.table.drop(columns="p_adj"), saved.table.drop(columns="p_adj"), atol=1e-4
+    ) and np.allclose(again.null, saved.null, atol=1e-5)
+    assert (
+        saved.run["fingerprint"] == again.run["fingerprint"]
+        and saved.plot().lines
+        and "n = 16" in repr(saved)
     )
-    assert saved.run["fingerprint"] == again.run["fingerprint"] and saved.plot().lines and "n = 16" in repr(saved)
-    assert pga.measure(FORMAT_1 / "model", ids, **options, readout="embedding").table.z.notna().all()
+    assert (
+        pga.measure(FORMAT_1 / "model", ids, **options, readout="embedding").table.z.notna().all()
+    )
     assert pga.extract(FORMAT_1 / "model", ids, n=16, min_tokens=6, loss=True).mean_loss() > 0

@@ -8,13 +8,17 @@ from helpers import ROOT
 SIMULATE = runpy.run_path(str(ROOT / "benchmarks" / "calibration.py"))
 
 
-@pytest.mark.parametrize(("kind", "null"), [("bright", "uniform"), ("dark", "analytic"), ("heavy", "analytic")])
+@pytest.mark.parametrize(
+    ("kind", "null"), [("bright", "uniform"), ("dark", "analytic"), ("heavy", "analytic")]
+)
 def test_intervals_cover(kind, null):
     assert min(SIMULATE["interval_rates"](kind, 100, null, runs=50).values()) >= 0.88
 
 
 def test_the_simulation_can_tell_an_interval_that_does_not_cover():
-    assert SIMULATE["interval_rates"]("bright", 100, "uniform", runs=12, percentiles=True)["z"] < 0.8
+    assert (
+        SIMULATE["interval_rates"]("bright", 100, "uniform", runs=12, percentiles=True)["z"] < 0.8
+    )
 
 
 def test_the_intervals_of_a_difference_cover():

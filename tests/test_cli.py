@@ -20,7 +20,10 @@ from pga_nbdev.core.options import Options
 
 def test_every_format_gives_pythons_numbers(pga_command, folder, tmp_path):
     wanted = pga.measure(folder, **SMALL)
-    assert pga_command("measure", folder, *FLAGS, "--out", tmp_path / "run")[:2] == (0, f"{wanted!r}\n")
+    assert pga_command("measure", folder, *FLAGS, "--out", tmp_path / "run")[:2] == (
+        0,
+        f"{wanted!r}\n",
+    )
     assert sorted(path.name for path in (tmp_path / "run").iterdir()) == [
         "layers.csv",
         "null.csv",
@@ -28,23 +31,45 @@ def test_every_format_gives_pythons_numbers(pga_command, folder, tmp_path):
         "run.json",
     ]
     assert np.allclose(
-        pd.read_csv(io.StringIO(pga_command("measure", folder, *FLAGS, "--format", "csv")[1])), wanted.table
+        pd.read_csv(io.StringIO(pga_command("measure", folder, *FLAGS, "--format", "csv")[1])),
+        wanted.table,
     )
-    assert json.loads(pga_command("measure", folder, *FLAGS, "--format", "json")[1]) == wanted.to_dict()
+    assert (
+        json.loads(pga_command("measure", folder, *FLAGS, "--format", "json")[1])
+        == wanted.to_dict()
+    )
 
 
 def test_python_and_the_command_line_share_their_defaults():
-    flags, arguments = inspect.signature(cli._shared).parameters, inspect.signature(pga.measure).parameters
+    flags, arguments = (
+        inspect.signature(cli._shared).parameters,
+        inspect.signature(pga.measure).parameters,
+    )
     for field in (field for field in fields(Options) if field.name not in ("n", "k", "cache")):
         assert flags[field.name].default == arguments[field.name].default == field.default
 
 
 def test_several_models_and_a_basis(pga_command, folder, other_folder, tmp_path):
     np.save(tmp_path / "basis.npy", np.eye(32)[:, :6])
-    options = ["--basis", tmp_path / "basis.npy", "--layers", "0,2-3", "--format", "csv", "--out", tmp_path / "run"]
-    table = pd.read_csv(io.StringIO(pga_command("measure", folder, other_folder, *FLAGS, *options)[1]))
+    options = [
+        "--basis",
+        tmp_path / "basis.npy",
+        "--layers",
+        "0,2-3",
+        "--format",
+        "csv",
+        "--out",
+        tmp_path / "run",
+    ]
+    table = pd.read_csv(
+        io.StringIO(pga_command("measure", folder, other_folder, *FLAGS, *options)[1])
+    )
     assert table.layer.tolist() == [0, 2, 3] * 2 and table.model.nunique() == 2
-    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == ["other", "profile.png", "tiny"]
+    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == [
+        "other",
+        "profile.png",
+        "tiny",
+    ]
     assert np.allclose(pga.load(tmp_path / "run" / "other").table.z, table.z[3:])
 
 
@@ -72,7 +97,10 @@ def test_cache_list_and_clear(pga_command, folder, other_folder, cache):
     assert pga_command("cache", "list")[1].count(" float32") == 2
     assert pga_command("cache", "clear", "misspelt")[0] == 2
     pga_command("cache", "clear", folder)
-    assert str(other_folder) in (listed := pga_command("cache", "list")[1]) and str(folder) not in listed
+    assert (
+        str(other_folder) in (listed := pga_command("cache", "list")[1])
+        and str(folder) not in listed
+    )
     pga_command("cache", "clear")
     assert [path.name for path in (cache / "v1").iterdir()] == ["notes.txt"]
 
@@ -93,10 +121,17 @@ huggingface_hub.constants.HF_HUB_OFFLINE = True
 print(json.dumps([*found, outcome("lab/tiny"), outcome("lab/other")]))
 """
     with stand_in_hub(tmp_path / "hub") as hub:
-        done = subprocess.run([sys.executable, "-c", code], env=hub.env, capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-c", code], env=hub.env, capture_output=True, text=True
+        )
     assert done.returncode == 0, done.stderr
-    large_k, main, gated, misspelt, unknown, _, step1, by_option, offline, absent = json.loads(done.stdout)
+    large_k, main, gated, misspelt, unknown, _, step1, by_option, offline, absent = json.loads(
+        done.stdout
+    )
     local = pga.measure(tmp_path / "hub" / "lab" / "tiny" / "step1", **SMALL).run["fingerprint"]
-    assert offline == main != step1 == by_option == local and hub.fetched.count("model.safetensors") == 2
+    assert (
+        offline == main != step1 == by_option == local
+        and hub.fetched.count("model.safetensors") == 2
+    )
     assert "k must be" in large_k and "is gated" in gated and "spelling" in misspelt
     assert "no revision 'step2'" in unknown and "HF_HUB_OFFLINE" in absent

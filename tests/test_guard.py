@@ -14,10 +14,13 @@ from torch import nn
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
+from pga_nbdev.models._handle import ModelHandle
 from pga_nbdev.models.patching import patch_one_by_one, patcher
-from pga_nbdev.models.subject import Subject
 
-IDS = [np.random.default_rng(i).integers(9, 300, size).tolist() for i, size in enumerate((14, 13, 12, 12, 11, 4, 1))]
+IDS = [
+    np.random.default_rng(i).integers(9, 300, size).tolist()
+    for i, size in enumerate((14, 13, 12, 12, 11, 4, 1))
+]
 ATTENTION = ["q_proj", "v_proj"]
 
 
@@ -26,8 +29,12 @@ def assert_right(given, owner, contexts=IDS, **options):
     for index, ids in enumerate(contexts):
         with torch.no_grad():
             own = owner(input_ids=torch.tensor([ids]), output_hidden_states=True, use_cache=False)
-        np.testing.assert_allclose(states.hidden[:, index], torch.stack(own.hidden_states)[:, 0, -1], atol=2e-4)
-        np.testing.assert_allclose(states.head.logits(states.hidden[-1, index]), own.logits[0, -1], atol=2e-4)
+        np.testing.assert_allclose(
+            states.hidden[:, index], torch.stack(own.hidden_states)[:, 0, -1], atol=2e-4
+        )
+        np.testing.assert_allclose(
+            states.head.logits(states.hidden[-1, index]), own.logits[0, -1], atol=2e-4
+        )
     return states
 
 
@@ -68,18 +75,28 @@ def test_an_adapter_on_a_tied_model_is_measured_unmerged(kind, tmp_path):
     model, folder = adapt(tmp_path, ADAPTERS[kind](), tiny_model("llama", tie_word_embeddings=True))
     for given in (model, folder):
         states = assert_right(given, model)
-        assert Subject(given, Options()).shape == (len(states.hidden), 32)
+        assert ModelHandle(given, Options()).shape == (len(states.hidden), 32)
         assert states.head.tied == (kind not in ("head and embedding", "whole modules"))
         if kind != "prompt":
-            np.testing.assert_allclose(states.subject.embedding()[states.last_token], states.hidden[0], atol=1e-5)
+            np.testing.assert_allclose(
+                states.subject.embedding()[states.last_token], states.hidden[0], atol=1e-5
+            )
     ids = torch.tensor(IDS[1:2])
-    loss = nn.functional.cross_entropy(model(input_ids=ids).logits[0, -len(IDS[1]) : -1], ids[0, 1:])
-    assert pga.extract(folder, IDS[:3], min_tokens=2, loss=True).loss[1] == pytest.approx(loss.item(), rel=1e-4)
+    loss = nn.functional.cross_entropy(
+        model(input_ids=ids).logits[0, -len(IDS[1]) : -1], ids[0, 1:]
+    )
+    assert pga.extract(folder, IDS[:3], min_tokens=2, loss=True).loss[1] == pytest.approx(
+        loss.item(), rel=1e-4
+    )
 
 
 def test_an_adapter_that_a_token_switches_on(tmp_path):
     model, folder = adapt(tmp_path, lora(alora_invocation_tokens=[7]))
-    contexts = [*IDS, [*IDS[0][:5], 7, *IDS[1][:7]], [*IDS[0][:11], 7]]  # padding would repeat the last one
+    contexts = [
+        *IDS,
+        [*IDS[0][:5], 7, *IDS[1][:7]],
+        [*IDS[0][:11], 7],
+    ]  # padding would repeat the last one
     for given in (model, folder):
         states = assert_right(given, model, contexts)
     with states.subject.running() as adapter:
@@ -89,7 +106,12 @@ def test_an_adapter_that_a_token_switches_on(tmp_path):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("vocab", [VOCAB + 5, VOCAB - 5])
 @pytest.mark.parametrize(
-    "more", [{}, {"modules_to_save": ["embed_tokens", "lm_head"]}, {"trainable_token_indices": [VOCAB - 6]}]
+    "more",
+    [
+        {},
+        {"modules_to_save": ["embed_tokens", "lm_head"]},
+        {"trainable_token_indices": [VOCAB - 6]},
+    ],
 )
 def test_an_adapter_with_its_own_vocabulary(vocab, more, tmp_path):
     model, folder = adapt(tmp_path, lora(**more), vocab=vocab)
@@ -100,16 +122,27 @@ def test_an_adapter_with_its_own_vocabulary(vocab, more, tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "more", [{"trainable_token_indices": [VOCAB]}, {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}]
+    "more",
+    [
+        {"trainable_token_indices": [VOCAB]},
+        {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True},
+    ],
 )
 def test_added_tokens_on_a_tied_model(more, tmp_path):
-    model, folder = adapt(tmp_path, lora(**more), tiny_model("llama", tie_word_embeddings=True), VOCAB + 5)
+    model, folder = adapt(
+        tmp_path, lora(**more), tiny_model("llama", tie_word_embeddings=True), VOCAB + 5
+    )
     for given in (model, folder):
         assert assert_right(given, model, [*IDS, [5, VOCAB]]).head.tied
 
 
 def test_added_tokens_whose_rows_were_not_saved_are_refused(tmp_path):
-    _, folder = adapt(tmp_path, lora(modules_to_save=["embed_tokens"]), vocab=VOCAB + 5, save_embedding_layers=False)
+    _, folder = adapt(
+        tmp_path,
+        lora(modules_to_save=["embed_tokens"]),
+        vocab=VOCAB + 5,
+        save_embedding_layers=False,
+    )
     with pytest.raises(pga.PGAError, match="added tokens, but lacks their rows"):
         pga.extract(folder, IDS, min_tokens=1)
 
@@ -125,7 +158,10 @@ def configure(folder, **changes):
 
 
 DAMAGE = [
-    ("do not fit", lambda folder: rewrite(folder, lambda state: {f"x.{name}": state[name] for name in state})),
+    (
+        "do not fit",
+        lambda folder: rewrite(folder, lambda state: {f"x.{name}": state[name] for name in state}),
+    ),
     ("1 are missing", lambda folder: rewrite(folder, lambda state: dict(list(state.items())[1:]))),
     ("have no place", lambda folder: configure(folder, target_modules=["q_proj"])),
     ("size mismatch", lambda folder: configure(folder, r=3)),
@@ -155,16 +191,28 @@ def test_an_adapter_on_an_adapter(tmp_path):
 
 def with_vision():
     """A vision tower as deep as the text blocks, and heavier. AutoModelForCausalLM does not know this class."""
-    sizes = {"hidden_size": 48, "intermediate_size": 96, "num_hidden_layers": 3, "num_attention_heads": 2}
+    sizes = {
+        "hidden_size": 48,
+        "intermediate_size": 96,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 2,
+    }
     vision = transformers.CLIPVisionConfig(**sizes, image_size=8, patch_size=4)
-    config = transformers.LlavaConfig(vision_config=vision, text_config=tiny_model("llama").config, image_token_index=2)
+    config = transformers.LlavaConfig(
+        vision_config=vision, text_config=tiny_model("llama").config, image_token_index=2
+    )
     return transformers.LlavaForConditionalGeneration(config).eval()
 
 
 def test_a_multimodal_model_and_its_adapter(tmp_path):
     model = with_vision()
     adapted, folder = adapt(tmp_path, lora(), model)
-    for given, owner in ((model, model), (tmp_path / "base", model), (adapted, adapted), (folder, adapted)):
+    for given, owner in (
+        (model, model),
+        (tmp_path / "base", model),
+        (adapted, adapted),
+        (folder, adapted),
+    ):
         assert_right(given, owner)
 
 
@@ -174,7 +222,9 @@ def test_a_processor_stands_for_its_tokenizer(tmp_path):
     wanted = pga.measure(model, tokenizer=tiny_tokenizer(), **SMALL).table
     assert pga.measure(model, tokenizer=processor, **SMALL).table.equals(wanted)
     callback = pga.PGACallback(**SMALL)
-    callback.on_train_begin(None, transformers.TrainerState(), None, model=model, processing_class=processor)
+    callback.on_train_begin(
+        None, transformers.TrainerState(), None, model=model, processing_class=processor
+    )
     assert callback.history[0]["pga/z_layer_3"] == pytest.approx(wanted.z[3])
 
 
@@ -186,7 +236,9 @@ def test_a_compiled_model_that_has_already_run(how, tmp_path):
     elif how == "in place":
         model.compile(backend="eager")
     else:
-        model.model.layers = nn.ModuleList(torch.compile(block, backend="eager") for block in model.model.layers)
+        model.model.layers = nn.ModuleList(
+            torch.compile(block, backend="eager") for block in model.model.layers
+        )
     with torch.no_grad():
         model(input_ids=torch.tensor([range(3, 11)]), use_cache=False)
     model.save_pretrained(tmp_path)
@@ -213,10 +265,15 @@ def test_blocks_that_run_twice():
 
 
 def test_a_checkpoint_that_loops_announces_the_layers_that_run(tmp_path):
-    loop = {"n_input_layers": 1, "n_output_layers": 1, "n_recurrent_layers": 1, "n_recurrent_loops": 3}
+    loop = {
+        "n_input_layers": 1,
+        "n_output_layers": 1,
+        "n_recurrent_layers": 1,
+        "n_recurrent_loops": 3,
+    }
     model = tiny_model("dory", num_key_value_heads=2, **loop)
     model.save_pretrained(tmp_path)
-    assert Subject(tmp_path, Options()).shape == (6, 32)
+    assert ModelHandle(tmp_path, Options()).shape == (6, 32)
     assert_right(tmp_path, model)
 
 
@@ -239,7 +296,12 @@ def test_states_that_do_not_enter_the_blocks_come_from_the_models_own_list(caplo
 
 
 def test_longrope_on_both_sides_of_its_threshold(tmp_path):
-    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [2.0, 3.0, 9.0, 30.0], "rope_theta": 1e3}
+    rope = {
+        "rope_type": "longrope",
+        "short_factor": [1.0] * 4,
+        "long_factor": [2.0, 3.0, 9.0, 30.0],
+        "rope_theta": 1e3,
+    }
     sizes = {"max_position_embeddings": 64, "original_max_position_embeddings": 12}
     model = tiny_model("phi3", rope_parameters=rope, **sizes)
     model.save_pretrained(tmp_path)
@@ -265,13 +327,17 @@ def test_the_quickest_right_batching_is_found_by_trial(batching):
 
 
 @pytest.mark.parametrize("from_length", [1, 13])
-def test_a_model_that_reads_its_weights_directly_runs_without_fast_products(from_length, tmp_path, monkeypatch):
+def test_a_model_that_reads_its_weights_directly_runs_without_fast_products(
+    from_length, tmp_path, monkeypatch
+):
     model = tiny_model("llama")
     model.save_pretrained(tmp_path)
     usual = type(model.model.layers[0].mlp).forward
 
     def forward(self, states):
-        return usual(self, states) + (self.up_proj.weight[0] if states.shape[1] >= from_length else 0)
+        return usual(self, states) + (
+            self.up_proj.weight[0] if states.shape[1] >= from_length else 0
+        )
 
     monkeypatch.setattr(type(model.model.layers[0].mlp), "forward", forward)
     assert_right(tmp_path, model)
@@ -281,7 +347,9 @@ class IntegerHead(nn.Module):
     def __init__(self, weight):
         super().__init__()
         self.register_buffer("scales", weight.detach().abs().amax(1) / 127)
-        self.register_buffer("weight", (weight.detach() / self.scales[:, None]).round().to(torch.int8))
+        self.register_buffer(
+            "weight", (weight.detach() / self.scales[:, None]).round().to(torch.int8)
+        )
 
     def forward(self, states):
         return states @ self.weight.T.to(states) * self.scales
@@ -295,7 +363,7 @@ def test_quantised_layers():
     model.lm_head = IntegerHead(model.lm_head.weight)
     before = assert_right(model, model).subject.fingerprint
     model.lm_head.scales.mul_(2)
-    assert Subject(model, Options()).fingerprint != before
+    assert ModelHandle(model, Options()).fingerprint != before
     model.model = torch.ao.quantization.quantize_dynamic(model.model, {nn.Linear})
     assert assert_right(model, model).subject.fingerprint != before
 
@@ -316,10 +384,12 @@ def test_a_damaged_head_is_not_blamed_on_the_states(part, value, cause):
 
 
 def test_without_fast_products_every_layers_stream_has_a_gradient(folder):
-    subject = Subject(folder, Options())
+    subject = ModelHandle(folder, Options())
     subject.fast_products = False
     streams = []
     with subject.running() as adapter, torch.enable_grad():
-        _, logits = adapter.stack.run(torch.tensor(IDS[:1]), lambda _, states: streams.append(states), logits=1)
+        _, logits = adapter.stack.run(
+            torch.tensor(IDS[:1]), lambda _, states: streams.append(states), logits=1
+        )
         gradients = torch.autograd.grad(logits[0, -1, 5], streams)
     assert len(gradients) == 4 and all(gradient[0, -1].norm() > 0 for gradient in gradients)

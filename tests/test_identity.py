@@ -17,8 +17,8 @@ import pga_nbdev as pga
 from pga_nbdev.core.options import Options
 from pga_nbdev.core.settings import Settings
 from pga_nbdev.models import _building, extraction
+from pga_nbdev.models._handle import ModelHandle
 from pga_nbdev.models.checkpoints import Checkpoint
-from pga_nbdev.models.subject import Subject
 from pga_nbdev.paper.dynamics import DYNAMICS
 
 IDS = np.random.default_rng(0).integers(2, 300, (12, 10)).tolist()
@@ -47,7 +47,9 @@ def first_release(*files, base=""):
     return hashlib.sha256((hashes + base).encode()).hexdigest()[:32]
 
 
-@pytest.mark.parametrize("save", [saved, pickled, lambda folder, seed: saved(folder, seed, **SHARDS)])
+@pytest.mark.parametrize(
+    "save", [saved, pickled, lambda folder, seed: saved(folder, seed, **SHARDS)]
+)
 def test_files_that_are_never_loaded_do_not_count(save, tmp_path):
     plain = Checkpoint(save(tmp_path, 0))
     assert plain.fingerprint == first_release(tmp_path / "config.json", *plain.weights)
@@ -60,13 +62,17 @@ def test_files_that_are_never_loaded_do_not_count(save, tmp_path):
 
 def test_a_configuration_can_name_the_weight_file(tmp_path):
     settings = json.loads((saved(tmp_path) / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(settings | {"transformers_weights": "best.safetensors"}))
+    (tmp_path / "config.json").write_text(
+        json.dumps(settings | {"transformers_weights": "best.safetensors"})
+    )
     for seed in (1, 2):
         save_file(tiny_model("llama", seed).state_dict(), tmp_path / "best.safetensors")
         np.testing.assert_allclose(hidden(tmp_path), hidden(tiny_model("llama", seed)), atol=1e-4)
 
 
-@pytest.mark.parametrize(("save", "name"), [(saved, "model.safetensors"), (pickled, "pytorch_model.bin")])
+@pytest.mark.parametrize(
+    ("save", "name"), [(saved, "model.safetensors"), (pickled, "pytorch_model.bin")]
+)
 def test_a_single_file_must_agree_with_the_shards_beside_it(save, name, tmp_path):
     folder = saved(tmp_path / "both", **SHARDS)
     wanted = hidden(folder)
@@ -132,7 +138,9 @@ def test_a_head_is_not_read_from_newer_files(tmp_path):
         states.subject.embedding()
 
 
-def test_states_that_the_first_release_kept_under_a_variants_hash_still_serve(tmp_path, cache, passes):
+def test_states_that_the_first_release_kept_under_a_variants_hash_still_serve(
+    tmp_path, cache, passes
+):
     folder = saved(tmp_path / "model")
     wanted = hidden(folder)
     save_file(tiny_model("llama").half().state_dict(), folder / "model.fp16.safetensors")
@@ -144,7 +152,9 @@ def test_states_that_the_first_release_kept_under_a_variants_hash_still_serve(tm
 
 def adapter(folder, base, seed):
     torch.manual_seed(seed)
-    model = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(base), peft.LoraConfig(init_lora_weights=False))
+    model = peft.get_peft_model(
+        AutoModelForCausalLM.from_pretrained(base), peft.LoraConfig(init_lora_weights=False)
+    )
     model.save_pretrained(folder)
     return model
 
@@ -152,8 +162,12 @@ def adapter(folder, base, seed):
 def test_what_the_first_release_may_have_spoilt_is_not_found(tmp_path):
     base = saved(tmp_path / "base")
     adapter(tmp_path / "lora", base, 0)
-    files = [tmp_path / "lora" / name for name in ("adapter_config.json", "adapter_model.safetensors")]
-    assert Checkpoint(tmp_path / "lora").fingerprint != first_release(*files, base=Checkpoint(base).fingerprint)
+    files = [
+        tmp_path / "lora" / name for name in ("adapter_config.json", "adapter_model.safetensors")
+    ]
+    assert Checkpoint(tmp_path / "lora").fingerprint != first_release(
+        *files, base=Checkpoint(base).fingerprint
+    )
     settings = json.loads((base / "config.json").read_text())
     for more, kept in (
         ({"rope_scaling": {"type": "su", "long_factor": [2]}}, False),
@@ -163,11 +177,14 @@ def test_what_the_first_release_may_have_spoilt_is_not_found(tmp_path):
         ({"rope_scaling": {"rope_type": "llama3"}, "quantization_config": None}, True),
     ):
         (base / "config.json").write_text(json.dumps(settings | more))
-        assert (Checkpoint(base).fingerprint == first_release(base / "config.json", base / "model.safetensors")) == kept
+        assert (
+            Checkpoint(base).fingerprint
+            == first_release(base / "config.json", base / "model.safetensors")
+        ) == kept
 
 
 def same(a, b):
-    return Subject(a, Options())._same_weights(Subject(b, Options()))
+    return ModelHandle(a, Options())._same_weights(ModelHandle(b, Options()))
 
 
 @pytest.mark.parametrize("family", ["gpt2", "mixtral"])
@@ -176,7 +193,9 @@ def test_equal_weights_are_known_in_any_form(family, tmp_path):
     model.save_pretrained(tmp_path / "half")
     model.float().save_pretrained(tmp_path / "shards", **SHARDS)
     model.config.save_pretrained(tmp_path / "pickle")
-    state = {name.removeprefix("transformer."): weight for name, weight in model.state_dict().items()}
+    state = {
+        name.removeprefix("transformer."): weight for name, weight in model.state_dict().items()
+    }
     torch.save(state, tmp_path / "pickle" / "pytorch_model.bin")
     forms = [tmp_path / name for name in ("half", "shards", "pickle")]
     assert all(same(form, other) for form in forms for other in (forms[0], model))
@@ -186,13 +205,20 @@ def test_equal_weights_are_known_in_any_form(family, tmp_path):
 
 def test_different_weights_are_told_apart_without_loading(tmp_path, monkeypatch):
     base = saved(tmp_path / "base")
-    first, second = (adapter(tmp_path / name, base, seed) for seed, name in enumerate(("first", "second")))
+    first, second = (
+        adapter(tmp_path / name, base, seed) for seed, name in enumerate(("first", "second"))
+    )
     assert same(tmp_path / "first", first) and not same(first, second)
     other = saved(tmp_path / "other", 1, **SHARDS)
     for folder in ("first", "second"):
-        Subject(tmp_path / folder, Options()).shape  # noqa: B018  (as any measurement has done by then)
+        ModelHandle(tmp_path / folder, Options()).shape  # noqa: B018  (as any measurement has done by then)
     monkeypatch.setattr(_building, "_plain", lambda *_: pytest.fail("a model was loaded"))
-    for a, b in ((base, other), (base, first), (tmp_path / "first", second), (tmp_path / "first", tmp_path / "second")):
+    for a, b in (
+        (base, other),
+        (base, first),
+        (tmp_path / "first", second),
+        (tmp_path / "first", tmp_path / "second"),
+    ):
         assert not same(a, b)
 
 
@@ -200,15 +226,24 @@ def test_equal_weights_in_other_files_are_noted(tmp_path):
     folders = [saved(tmp_path / "a"), saved(tmp_path / "b", 1), saved(tmp_path / "c", **SHARDS)]
     options = {"min_tokens": 1, "k": 4, "n_null": 5}
     profiles = pga.measure_all(folders, IDS, **options)
-    assert ["same weights" in " ".join(profile.notes) for profile in profiles] == [True, False, True]
+    assert ["same weights" in " ".join(profile.notes) for profile in profiles] == [
+        True,
+        False,
+        True,
+    ]
     for other, noted in zip(folders[1:], (False, True), strict=True):
-        assert ("A and B have the same weights." in pga.compare(folders[0], other, IDS, **options).notes) == noted
+        assert (
+            "A and B have the same weights." in pga.compare(folders[0], other, IDS, **options).notes
+        ) == noted
 
 
 def test_the_study_of_training_notes_equal_weights_in_other_files(tmp_path, caplog):
     for step, (seed, options) in enumerate(((0, {}), (1, {}), (0, SHARDS))):
         tiny_tokenizer().save_pretrained(saved(tmp_path / "run" / f"step{step}", seed, **options))
-    changes = {"dynamics.models": str(tmp_path / "run"), "dynamics.checkpoints": "step0 step1 step2"}
+    changes = {
+        "dynamics.models": str(tmp_path / "run"),
+        "dynamics.checkpoints": "step0 step1 step2",
+    }
     sizes = {"n": "12", "min_tokens": "8", "max_tokens": "8", "k": "4", "n_null": "5"}
     DYNAMICS.update(Settings.load("ci", None, changes | sizes), tmp_path)
     assert re.findall(r"same weights: \S+@(\w+), \S+@(\w+)", caplog.text) == [("step0", "step2")]

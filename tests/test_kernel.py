@@ -62,49 +62,71 @@ def test_rho_and_draws_match_scipy(case):
 
 def test_five_thousand_rows_do_not_overflow():
     states, basis = cloud(5000, 24), null_bases(24, 8, 1)
-    assert Geometry(states).correlations(basis)[0] == pytest.approx(textbook_rho(states, basis[0]), abs=1e-5)
+    assert Geometry(states).correlations(basis)[0] == pytest.approx(
+        textbook_rho(states, basis[0]), abs=1e-5
+    )
 
 
 @KERNELS
 def test_a_subspace_that_misses_a_vast_rotated_axis(kernel):
     rotation = np.linalg.qr(np.random.default_rng(1).normal(size=(64, 64))).Q
     states, basis = dwarfed(1e6, n=300) @ rotation.T, rotation[:, :16]
-    assert kernel(states).correlations(basis[None])[0] == pytest.approx(textbook_rho(states, basis), abs=1e-3)
+    assert kernel(states).correlations(basis[None])[0] == pytest.approx(
+        textbook_rho(states, basis), abs=1e-3
+    )
 
 
 @KERNELS
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(
-    n=st.integers(4, 320), d=st.integers(3, 40), share=st.floats(0, 1), decay=st.floats(0, 2), seed=st.integers(0, 99)
+    n=st.integers(4, 320),
+    d=st.integers(3, 40),
+    share=st.floats(0, 1),
+    decay=st.floats(0, 2),
+    seed=st.integers(0, 99),
 )
 def test_any_cloud(kernel, n, d, share, decay, seed):
     states = np.random.default_rng(seed).standard_t(3, size=(n, d)) / np.arange(1, d + 1) ** decay
     bases = null_bases(d, 2 + int(share * (d - 3)), 2, seed)
-    assert kernel(states).correlations(bases) == pytest.approx([textbook_rho(states, b) for b in bases], abs=1e-5)
+    assert kernel(states).correlations(bases) == pytest.approx(
+        [textbook_rho(states, b) for b in bases], abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("copies", [30, 2100])
 def test_a_bin_too_full_for_its_counter(copies):
     """Two states with 2,100 copies each put more than 2²² pairs into one bin."""
     states, basis = cloud(150, 16)[np.r_[:150, [0, 1] * copies]], null_bases(16, 4, 1)
-    assert Geometry(states).correlations(basis) == pytest.approx(TorchGeometry(states).correlations(basis), abs=1e-5)
+    assert Geometry(states).correlations(basis) == pytest.approx(
+        TorchGeometry(states).correlations(basis), abs=1e-5
+    )
 
 
 @KERNELS
 @pytest.mark.parametrize("n", [60, 600])
 def test_counts_equal_copies_without_their_own_pairs(kernel, n):
     rng = np.random.default_rng(0)
-    states, counts, basis = cloud(n, 16)[rng.integers(2 * n // 3, size=n)], rng.integers(1, 4, n), null_bases(16, 4, 1)
+    states, counts, basis = (
+        cloud(n, 16)[rng.integers(2 * n // 3, size=n)],
+        rng.integers(1, 4, n),
+        null_bases(16, 4, 1),
+    )
     drawn = np.repeat(np.arange(n), counts)
     keep = pdist(drawn[:, None]) > 0
-    wanted = spearmanr(*(pdist(rows[drawn], "cosine")[keep].round(11) for rows in (states, states @ basis[0])))
-    assert kernel(states, counts).correlations(basis)[0] == pytest.approx(wanted.statistic, abs=1e-6)
+    wanted = spearmanr(
+        *(pdist(rows[drawn], "cosine")[keep].round(11) for rows in (states, states @ basis[0]))
+    )
+    assert kernel(states, counts).correlations(basis)[0] == pytest.approx(
+        wanted.statistic, abs=1e-6
+    )
 
 
 @settings(deadline=None, derandomize=True, database=None)
 @given(st.lists(st.integers(-3, 3), min_size=1))
 def test_ties_share_their_average_rank(values):
-    assert centred_ranks(np.array(values, float)) == pytest.approx((rankdata(values) - 0.5) / len(values) - 0.5)
+    assert centred_ranks(np.array(values, float)) == pytest.approx(
+        (rankdata(values) - 0.5) / len(values) - 0.5
+    )
 
 
 def test_the_torch_kernel_shrinks_its_batch_when_memory_runs_out(monkeypatch):
@@ -118,4 +140,6 @@ def test_the_torch_kernel_shrinks_its_batch_when_memory_runs_out(monkeypatch):
         return scores(self, rows)
 
     monkeypatch.setattr(TorchGeometry, "_scores", small_device)
-    assert TorchGeometry(states).correlations(bases) == pytest.approx([textbook_rho(states, b) for b in bases])
+    assert TorchGeometry(states).correlations(bases) == pytest.approx(
+        [textbook_rho(states, b) for b in bases]
+    )

@@ -39,7 +39,12 @@ def by_hooks(model, name, ids=IDS):
     kept = []
 
     def keep(_, __, output):
-        kept.append((output[0] if isinstance(output, tuple) else output).reshape(-1, 32)[-1].detach().clone())
+        kept.append(
+            (output[0] if isinstance(output, tuple) else output)
+            .reshape(-1, 32)[-1]
+            .detach()
+            .clone()
+        )
 
     hooks = [block.get_submodule(name).register_forward_hook(keep) for block in blocks_of(model)]
     for context in ids:
@@ -55,21 +60,30 @@ def test_the_sites_are_what_plain_hooks_see(family):
     model = tiny_model(family, **{"residual_multiplier": scale} if scale != 1 else {})
     states = pga.extract(model, IDS[:6], sites=True, **TOKENS)
     for found, name in ((states.attn, attn), (states.mlp, mlp)):
-        assert np.allclose(found[1:], scale * by_hooks(model, name, IDS[:6]), atol=1e-4) and not found[0].any()
+        assert (
+            np.allclose(found[1:], scale * by_hooks(model, name, IDS[:6]), atol=1e-4)
+            and not found[0].any()
+        )
 
 
 def test_the_sites_in_half_precision_and_with_a_shared_expert():
     model = tiny_model("llama").bfloat16()
     assert np.allclose(
-        pga.extract(model, IDS[:6], sites=True, **TOKENS).mlp[1:], by_hooks(model.float(), "mlp", IDS[:6]), atol=0.15
+        pga.extract(model, IDS[:6], sites=True, **TOKENS).mlp[1:],
+        by_hooks(model.float(), "mlp", IDS[:6]),
+        atol=0.15,
     )
-    model = tiny_model("granitemoeshared", **FAMILIES["llama"], num_local_experts=3, shared_intermediate_size=16)
+    model = tiny_model(
+        "granitemoeshared", **FAMILIES["llama"], num_local_experts=3, shared_intermediate_size=16
+    )
     both = by_hooks(model, "block_sparse_moe", IDS[:6]) + by_hooks(model, "shared_mlp", IDS[:6])
     assert np.allclose(pga.extract(model, IDS[:6], sites=True, **TOKENS).mlp[1:], both, atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("family", "changes"), [("mamba", {}), ("opt", {"do_layer_norm_before": False})], ids=["one sublayer", "post-norm"]
+    ("family", "changes"),
+    [("mamba", {}), ("opt", {"do_layer_norm_before": False})],
+    ids=["one sublayer", "post-norm"],
 )
 def test_a_model_with_no_split_is_refused_for_sites_alone(family, changes, tmp_path):
     folder = save_model(tmp_path / "model", family, **changes)
@@ -83,10 +97,19 @@ def test_all_sites_come_from_one_pass(folder, passes, pga_command):
     once, states = len(passes), pga.extract(folder, **SAMPLE, sites=True)
     for site in ("attn", "mlp"):
         table = pga.measure(folder, **SMALL, site=site, bootstrap=3).table
-        wanted = pga.subspace_pga(getattr(states, site)[1:], states.unembedding, k=6, n_null=10, bootstrap=3).table
-        assert table.layer.tolist() == [1, 2, 3] and np.allclose(table[["z", "z_low"]], wanted[["z", "z_low"]])
-    assert "site: mlp" in pga_command("measure", folder, *FLAGS, "--site", "mlp")[1] and len(passes) == once
-    assert pga.compare(folder, folder, **SMALL, site="attn", bootstrap=2).table.layer_a.tolist() == [1, 2, 3]
+        wanted = pga.subspace_pga(
+            getattr(states, site)[1:], states.unembedding, k=6, n_null=10, bootstrap=3
+        ).table
+        assert table.layer.tolist() == [1, 2, 3] and np.allclose(
+            table[["z", "z_low"]], wanted[["z", "z_low"]]
+        )
+    assert (
+        "site: mlp" in pga_command("measure", folder, *FLAGS, "--site", "mlp")[1]
+        and len(passes) == once
+    )
+    assert pga.compare(
+        folder, folder, **SMALL, site="attn", bootstrap=2
+    ).table.layer_a.tolist() == [1, 2, 3]
     with pytest.raises(pga.PGAError, match="Layer 0 is the embedding"):
         pga.measure(folder, **SMALL, site="attn", layers="0-1")
 
@@ -98,7 +121,11 @@ def test_diagnose_names_the_planted_writer_and_saves_its_components(tmp_path, pa
     ids = rng.integers(2, 40, size=(80, 14)).tolist()
     ids = [context[: 9 + i % 5] for i, context in enumerate(ids)]
     found = pga.diagnose(model, ids, k=8, n_null=30, fisher_n=20, **TOKENS)
-    assert found.profile.masked == [2] and len(passes) == 80 and "written most by MLP 2 (" in found.cause(2)
+    assert (
+        found.profile.masked == [2]
+        and len(passes) == 80
+        and "written most by MLP 2 (" in found.cause(2)
+    )
     states, direction = pga.extract(model, ids, **TOKENS), found.directions[2][:, 0]
     scores, shares = (
         states.hidden[2] @ direction,
@@ -107,17 +134,28 @@ def test_diagnose_names_the_planted_writer_and_saves_its_components(tmp_path, pa
     assert shares.share.sum() == pytest.approx(1) and len(shares) == 5
     for writer, name in (("attn", "attention"), ("mlp", "mlp")):
         wanted = [
-            np.cov(part @ direction, scores)[0, 1] / scores.var(ddof=1) for part in by_hooks(model, name, ids)[:2]
+            np.cov(part @ direction, scores)[0, 1] / scores.var(ddof=1)
+            for part in by_hooks(model, name, ids)[:2]
         ]
         assert shares.share[writer].tolist() == pytest.approx(wanted, abs=1e-4)
-    entropy = [stats.entropy(model(torch.tensor([context])).logits[0, -1].softmax(0)) for context in ids]
+    entropy = [
+        stats.entropy(model(torch.tensor([context])).logits[0, -1].softmax(0)) for context in ids
+    ]
     frequency = [sum(other.count(context[-1]) for other in ids) for context in ids]
-    wanted = [stats.spearmanr(scores, values).statistic for values in (entropy, list(map(len, ids)), frequency)]
+    wanted = [
+        stats.spearmanr(scores, values).statistic
+        for values in (entropy, list(map(len, ids)), frequency)
+    ]
     assert found.components.filter(like="rho_").iloc[0].tolist() == pytest.approx(wanted, abs=2e-3)
     saved = np.load(found.save(tmp_path) / "components_layer2.npy")
     by_number = pga.ablate(states, layer=2, components=found.components.component.tolist())
-    assert pga.ablate(states, layer=2, basis=saved).kl[0] == pytest.approx(by_number.kl[0], rel=1e-4)
-    assert pga.measure(states, basis=saved, n_null=20).table.rho[2] > 0.5 and (tmp_path / "writers.png").exists()
+    assert pga.ablate(states, layer=2, basis=saved).kl[0] == pytest.approx(
+        by_number.kl[0], rel=1e-4
+    )
+    assert (
+        pga.measure(states, basis=saved, n_null=20).table.rho[2] > 0.5
+        and (tmp_path / "writers.png").exists()
+    )
 
 
 def test_the_fisher_readout_against_plain_hooks():
@@ -125,17 +163,24 @@ def test_the_fisher_readout_against_plain_hooks():
     sums, modules = np.zeros((4, 32, 32)), [*model.gpt_neox.layers, model.gpt_neox.final_layer_norm]
     for i, context in enumerate(ids):
         streams = []
-        hooks = [m.register_forward_pre_hook(lambda _, given, kept=streams: kept.append(given[0])) for m in modules]
+        hooks = [
+            m.register_forward_pre_hook(lambda _, given, kept=streams: kept.append(given[0]))
+            for m in modules
+        ]
         log_probs = model(torch.tensor([context])).logits[0].log_softmax(-1)
         levels = torch.tensor(np.random.default_rng([5, i]).random(len(context)))
         sampled = (log_probs.exp().cumsum(-1) < levels[:, None]).sum(-1)
-        for layer, gradient in enumerate(torch.autograd.grad(log_probs[range(len(context)), sampled].sum(), streams)):
+        for layer, gradient in enumerate(
+            torch.autograd.grad(log_probs[range(len(context)), sampled].sum(), streams)
+        ):
             rows = gradient[0, 8 if len(context) >= 16 else len(context) // 2 :].numpy()
             sums[layer] += rows.T @ rows
         for hook in hooks:
             hook.remove()
     states = pga.extract(model, ids, **TOKENS)
-    wanted = pga.subspace_pga([*states.hidden[:-1], states.prenorm], basis=np.linalg.eigh(sums)[1][..., -6:], n_null=2)
+    wanted = pga.subspace_pga(
+        [*states.hidden[:-1], states.prenorm], basis=np.linalg.eigh(sums)[1][..., -6:], n_null=2
+    )
     found = pga.measure(model, ids, readout="fisher", k=6, n_null=2, seed=5, **TOKENS)
     assert np.allclose(found.table.rho, wanted.table.rho, atol=1e-3)
 
@@ -147,14 +192,22 @@ def test_the_fisher_readout_ignores_where_the_gain_is_kept_and_leaves_the_model_
     head.grad, random_state = torch.ones_like(head), torch.get_rng_state()
 
     def rhos():
-        return [pga.measure(model, IDS, readout=name, k=6, n_null=2, **TOKENS).table.rho for name in ("raw", "fisher")]
+        return [
+            pga.measure(model, IDS, readout=name, k=6, n_null=2, **TOKENS).table.rho
+            for name in ("raw", "fisher")
+        ]
 
     weights, before = [weight.clone() for weight in model.parameters()], rhos()
-    assert all(map(torch.equal, weights, model.parameters())) and torch.equal(random_state, torch.get_rng_state())
-    assert [weight is head for weight in model.parameters() if weight.grad is not None] == [True] and (
-        head.grad == 1
-    ).all()
-    assert all(module.training for module in model.modules()) and not model.gpt_neox.embed_in.weight.requires_grad
+    assert all(map(torch.equal, weights, model.parameters())) and torch.equal(
+        random_state, torch.get_rng_state()
+    )
+    assert [weight is head for weight in model.parameters() if weight.grad is not None] == [
+        True
+    ] and (head.grad == 1).all()
+    assert (
+        all(module.training for module in model.modules())
+        and not model.gpt_neox.embed_in.weight.requires_grad
+    )
     with torch.no_grad():
         factors = torch.linspace(-2, 2, 32).exp()
         norm.weight *= factors
@@ -162,17 +215,25 @@ def test_the_fisher_readout_ignores_where_the_gain_is_kept_and_leaves_the_model_
         head /= factors
     with torch.inference_mode():
         after = rhos()
-    assert np.allclose(after[1], before[1], atol=1e-3) and not np.allclose(after[0], before[0], atol=0.02)
+    assert np.allclose(after[1], before[1], atol=1e-3) and not np.allclose(
+        after[0], before[0], atol=0.02
+    )
 
 
 def test_the_fisher_readout_is_cached_by_content_and_is_the_objects(folder, monkeypatch):
     first = pga.measure(folder, **SMALL, readout="fisher").table
-    as_object = pga.measure(tiny_model(), tokenizer=tiny_tokenizer(), **SMALL, readout="fisher").table
+    as_object = pga.measure(
+        tiny_model(), tokenizer=tiny_tokenizer(), **SMALL, readout="fisher"
+    ).table
     assert np.allclose(first.rho, as_object.rho, atol=1e-3)
-    assert not np.allclose(pga.measure(folder, **SMALL, readout="fisher", seed=1).table.rho, first.rho)
+    assert not np.allclose(
+        pga.measure(folder, **SMALL, readout="fisher", seed=1).table.rho, first.rho
+    )
     with pytest.raises(pga.PGAError, match="rank of the Fisher information, which is 6"):
         fisher_bases(pga.extract(folder, **SAMPLE), Options(k=9, fisher_n=1))
-    monkeypatch.setattr(_gradients, "state_gradients", lambda *_: pytest.fail("a second backward pass"))
+    monkeypatch.setattr(
+        _gradients, "state_gradients", lambda *_: pytest.fail("a second backward pass")
+    )
     assert pga.measure(folder, **SMALL, readout="fisher").table.equals(first)
     assert len(pga.measure(folder, **SMALL | {"k": 4}, readout="fisher", site="mlp").table) == 3
 
@@ -181,9 +242,13 @@ def edited_by_hooks(model, layer, edits):
     """The KL, agreement and change of entropy when `edits` (n, d) are added to the stream that leaves `layer`."""
     module, found = [*blocks_of(model), model.model.norm][layer], []
     for context, edit in zip(IDS, torch.tensor(edits, dtype=torch.float32), strict=True):
-        step = torch.zeros(len(context), 32).index_copy(0, torch.tensor([len(context) - 1]), edit[None])
+        step = torch.zeros(len(context), 32).index_copy(
+            0, torch.tensor([len(context) - 1]), edit[None]
+        )
         plain = model(torch.tensor([context])).logits[0, -1].softmax(0)
-        with module.register_forward_pre_hook(lambda _, given, step=step: (given[0] + step, *given[1:])):
+        with module.register_forward_pre_hook(
+            lambda _, given, step=step: (given[0] + step, *given[1:])
+        ):
             moved = model(torch.tensor([context])).logits[0, -1].softmax(0)
         change = stats.entropy(moved) - stats.entropy(plain)
         found.append((stats.entropy(plain, moved), plain.argmax() == moved.argmax(), change))
@@ -204,28 +269,50 @@ def test_ablation_against_plain_hooks(family, layer):
             wanted, rel=0.01, abs=1e-5
         )
     norms = table.edit_norm
-    assert norms["random, equal norm"] == pytest.approx(norms["given"]) and norms["random"] < norms["given"]
+    assert (
+        norms["random, equal norm"] == pytest.approx(norms["given"])
+        and norms["random"] < norms["given"]
+    )
     for name in ("kl", "agreement", "entropy_change"):
-        assert ((table[f"{name}_low"] <= table[name]) & (table[name] <= table[f"{name}_high"])).all()
-    outside = pga.ablate(states, layer=layer, basis=3 * axes[1]).kl[3]  # the strongest direction outside is the first
-    assert outside == pytest.approx(edited_by_hooks(model, layer, -centred @ axes[:1].T @ axes[:1])[0], rel=0.01)
+        assert (
+            (table[f"{name}_low"] <= table[name]) & (table[name] <= table[f"{name}_high"])
+        ).all()
+    outside = pga.ablate(states, layer=layer, basis=3 * axes[1]).kl[
+        3
+    ]  # the strongest direction outside is the first
+    assert outside == pytest.approx(
+        edited_by_hooks(model, layer, -centred @ axes[:1].T @ axes[:1])[0], rel=0.01
+    )
 
 
 def test_a_rotation_keeps_the_score_and_moves_it_into_the_readout():
     stream, readout = rng.normal(size=(30, 12)), np.eye(12)[:, :3]
     v = np.linalg.qr(rng.normal(size=(12, 1))).Q
     score = (stream - stream.mean(0)) @ v
-    inside, outside = (edit + score @ v.T for edit in rotation_edits(stream, v, readout, 0).values())
-    assert np.allclose(inside[:, :3], score @ v[:3].T / np.linalg.norm(v[:3])) and np.allclose(inside[:, 3:], 0)
-    assert np.allclose(outside[:, :3], 0) and np.allclose(np.linalg.norm(outside, axis=1), abs(score[:, 0]))
+    inside, outside = (
+        edit + score @ v.T for edit in rotation_edits(stream, v, readout, 0).values()
+    )
+    assert np.allclose(inside[:, :3], score @ v[:3].T / np.linalg.norm(v[:3])) and np.allclose(
+        inside[:, 3:], 0
+    )
+    assert np.allclose(outside[:, :3], 0) and np.allclose(
+        np.linalg.norm(outside, axis=1), abs(score[:, 0])
+    )
 
 
 def test_ablate_on_the_command_line_and_from_the_cache(folder, pga_command, tmp_path, monkeypatch):
     wanted = pga.ablate(folder, layer=1, components=[1, 3], **SAMPLE)
-    monkeypatch.setattr("pga_nbdev.models.subject.Subject.running", lambda _: pytest.fail("the model was loaded"))
-    status, out, _ = pga_command("ablate", folder, *FLAGS[:6], "--layer", 1, "--components", "1,3", "--out", tmp_path)
+    monkeypatch.setattr(
+        "pga_nbdev.models._handle.ModelHandle.running",
+        lambda _: pytest.fail("the model was loaded"),
+    )
+    status, out, _ = pga_command(
+        "ablate", folder, *FLAGS[:6], "--layer", 1, "--components", "1,3", "--out", tmp_path
+    )
     assert (
-        status == 0 and "next components" in out and np.allclose(pd.read_csv(tmp_path / "ablation.csv").kl, wanted.kl)
+        status == 0
+        and "next components" in out
+        and np.allclose(pd.read_csv(tmp_path / "ablation.csv").kl, wanted.kl)
     )
 
 

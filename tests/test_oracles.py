@@ -33,10 +33,14 @@ def test_mantel_against_scikit_bio(device):
 
 
 @DEVICES
-@pytest.mark.parametrize(("n", "vocab", "concentration"), [(37, 1300, 0.01), (5, 50_000, 1.0), (17, 3, 0.3)])
+@pytest.mark.parametrize(
+    ("n", "vocab", "concentration"), [(37, 1300, 0.01), (5, 50_000, 1.0), (17, 3, 0.3)]
+)
 def test_jsd_against_scipy(device, n, vocab, concentration):
     probabilities = np.random.default_rng(0).dirichlet(np.full(vocab, concentration), n)
-    assert pairwise_jsd(probabilities, device) == pytest.approx(pdist(probabilities, "jensenshannon") ** 2, abs=3e-6)
+    assert pairwise_jsd(probabilities, device) == pytest.approx(
+        pdist(probabilities, "jensenshannon") ** 2, abs=3e-6
+    )
 
 
 def test_beliefs_against_hmmlearn():
@@ -44,12 +48,19 @@ def test_beliefs_against_hmmlearn():
 
     rng = np.random.default_rng(0)
     process, theirs = HiddenMarkov.random(5, rng), CategoricalHMM(5, n_features=16)
-    theirs.startprob_, theirs.transmat_, theirs.emissionprob_ = np.full(5, 0.2), process.transition, process.emission
+    theirs.startprob_, theirs.transmat_, theirs.emissionprob_ = (
+        np.full(5, 0.2),
+        process.transition,
+        process.emission,
+    )
     sequences = process.sample(6, 32, rng)
-    assert np.allclose(process.beliefs(sequences), [theirs.predict_proba(s[:, None])[-1] for s in sequences])
+    assert np.allclose(
+        process.beliefs(sequences), [theirs.predict_proba(s[:, None])[-1] for s in sequences]
+    )
     following = [theirs.score(np.append(sequences[0], symbol)[:, None]) for symbol in range(16)]
     assert np.allclose(
-        process.predictions(sequences)[0], np.exp(np.array(following) - theirs.score(sequences[0][:, None]))
+        process.predictions(sequences)[0],
+        np.exp(np.array(following) - theirs.score(sequences[0][:, None])),
     )
 
 
@@ -74,16 +85,24 @@ def test_spectral_metrics_against_scikit_learn(shape):
     found = spectral_metrics(states)
     assert {name: found[name] for name in wanted} == pytest.approx(wanted, rel=1e-5)
     table, _ = components(states, np.eye(shape[1])[:, :3], 4)
-    assert np.allclose(table.variance, share[:4]) and np.allclose(table.overlap, (pca.components_[:4, :3] ** 2).sum(1))
+    assert np.allclose(table.variance, share[:4]) and np.allclose(
+        table.overlap, (pca.components_[:4, :3] ** 2).sum(1)
+    )
 
 
 def test_orthogonal_pga_against_scipy():
     rng = np.random.default_rng(0)
-    states, jsd, (basis, *null) = rng.normal(size=(40, 12)), rng.random(780), null_bases(12, 3, 21).astype(float)
+    states, jsd, (basis, *null) = (
+        rng.normal(size=(40, 12)),
+        rng.random(780),
+        null_bases(12, 3, 21).astype(float),
+    )
 
     def without(removed, target):
         return spearmanr(pdist(states - states @ removed @ removed.T, "cosine"), target).statistic
 
     found = orthogonal_pga(states, basis, np.array(null), jsd)
-    assert found["p95"] == pytest.approx(np.quantile([without(each, jsd) for each in null], 0.95), abs=1e-4)
+    assert found["p95"] == pytest.approx(
+        np.quantile([without(each, jsd) for each in null], 0.95), abs=1e-4
+    )
     assert found["literal"] == pytest.approx(without(basis, pdist(states, "cosine")), abs=1e-4)

@@ -12,9 +12,10 @@ import surface
 from helpers import ROOT
 
 import pga_nbdev as pga
+from pga_nbdev.core._aliases import RENAMED
 from pga_nbdev.core.settings import Settings
+from pga_nbdev.models._handle import ModelHandle
 from pga_nbdev.models.cache import list_cache
-from pga_nbdev.models.subject import Subject
 from pga_nbdev.paper import scale
 
 RELEASE = ROOT / "tests" / "released" / "0.1.0"
@@ -26,7 +27,9 @@ def breaks(old, new):
     """How a call with the `old` arguments could fail or change its meaning under the `new`."""
 
     def parsed(arguments):
-        return {argument.lstrip("*").partition("=")[0]: argument.lstrip("*") for argument in arguments}
+        return {
+            argument.lstrip("*").partition("=")[0]: argument.lstrip("*") for argument in arguments
+        }
 
     def positional(arguments):
         return list(parsed(argument for argument in arguments if not argument.startswith("*")))
@@ -35,11 +38,21 @@ def breaks(old, new):
     after = parsed(new)
     found = [f"{name} is gone" for name in before if name not in after]
     found += [
-        f"{before[name]} became {now}" for name, now in after.items() if before.get(name, name) not in (name, now)
+        f"{before[name]} became {now}"
+        for name, now in after.items()
+        if before.get(name, name) not in (name, now)
     ]
-    optional = parsed(argument for argument in new if "=" in argument or argument.startswith(("**", "...")))
-    found += [f"{name} is new and required" for name in after if name not in before and name not in optional]
-    return found + ["the order changed"] * (positional(new)[: len(positional(old))] != positional(old))
+    optional = parsed(
+        argument for argument in new if "=" in argument or argument.startswith(("**", "..."))
+    )
+    found += [
+        f"{name} is new and required"
+        for name in after
+        if name not in before and name not in optional
+    ]
+    return found + ["the order changed"] * (
+        positional(new)[: len(positional(old))] != positional(old)
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,13 +99,20 @@ def test_every_released_name_argument_and_flag_remains():
 def test_no_new_name_is_public_outside_all():
     """A class in `__all__` may gain members. A new field of any class is an argument, which the test above checks."""
     promised = tuple(f"{getattr(pga, name).__module__}:{name}." for name in pga.__all__)
-    new = [name for name in surface.names() if name not in RELEASED and not name.startswith(("pga_nbdev:", *promised))]
+    new = [
+        name
+        for name in surface.names()
+        if name not in RELEASED and not name.startswith(("pga_nbdev:", *promised))
+    ]
 
     def is_field(name):
         owner, _, member = name.rpartition(".")
         return owner in RELEASED and member in getattr(resolve(owner), "__dataclass_fields__", ())
 
-    assert [name for name in new if not is_field(name)] == []
+    renamed = [f"{home}:{name}" for home, names in RENAMED.items() for name in names.values()]
+    assert [
+        name for name in new if not is_field(name) and not name.startswith(tuple(renamed))
+    ] == []
 
 
 @pytest.fixture
@@ -100,10 +120,12 @@ def release(tmp_path, monkeypatch):
     """A copy of what the release wrote, as the working folder and the cache. No model may be loaded."""
     monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "release"))
     monkeypatch.setenv("PGA_CACHE", str(tmp_path / "release" / "cache"))
-    monkeypatch.setattr(Subject, "running", lambda _: pytest.fail("the model was loaded"))
+    monkeypatch.setattr(ModelHandle, "running", lambda _: pytest.fail("the model was loaded"))
 
 
-@pytest.mark.parametrize("run", ["bootstrap", "diagnose", "several/first", "several/second", "compare/a", "compare/b"])
+@pytest.mark.parametrize(
+    "run", ["bootstrap", "diagnose", "several/first", "several/second", "compare/a", "compare/b"]
+)
 def test_a_released_run_opens_whole(run, tmp_path):
     folder = RELEASE / "runs" / run
     profile = pga.load(folder)
@@ -124,14 +146,23 @@ def test_the_released_cache_serves_every_study(release):
     assert np.allclose(again.table[["rho", "z"]], saved.table[["rho", "z"]], atol=1e-3)
     assert all(again.run[key] == saved.run[key] for key in ("fingerprint", "text_hash"))
     behaviour = pd.read_csv("runs/diagnose/behaviour.csv")
-    assert np.allclose(pga.diagnose("first", **OPTIONS).behaviour[behaviour.columns], behaviour, atol=1e-4)
+    assert np.allclose(
+        pga.diagnose("first", **OPTIONS).behaviour[behaviour.columns], behaviour, atol=1e-4
+    )
     compared = pga.compare("first", "second", **OPTIONS, bootstrap=4)
-    assert np.allclose(compared.table.delta_z, pd.read_csv("runs/compare/comparison.csv").delta_z, atol=1e-3)
+    assert np.allclose(
+        compared.table.delta_z, pd.read_csv("runs/compare/comparison.csv").delta_z, atol=1e-3
+    )
 
 
 def test_released_rows_open_whole_and_stay_finished(release):
     shutil.rmtree("cache")
-    for analysis in (analysis for analysis in scale.ANALYSES if analysis.name in ("profiles", "corrections")):
+    for analysis in (
+        analysis for analysis in scale.ANALYSES if analysis.name in ("profiles", "corrections")
+    ):
         written = pd.read_csv(analysis.path(Path("reproduce")))
-        assert np.array_equal(analysis.read(Path("reproduce")).z, written.z) and written.model.nunique() == 2
+        assert (
+            np.array_equal(analysis.read(Path("reproduce")).z, written.z)
+            and written.model.nunique() == 2
+        )
         assert analysis.unfinished(Settings.load("tiny", "settings.ini"), Path("reproduce")) == []

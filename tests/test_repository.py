@@ -16,8 +16,8 @@ from PIL import Image
 import pga_nbdev as pga
 from pga_nbdev.app.gallery import gallery
 from pga_nbdev.app.plan import analyses_of, choose_notebooks
+from pga_nbdev.reproduction._article import digest
 from pga_nbdev.results.published import STATUSES, published
-from pga_nbdev.studies.chapter import digest
 
 NOTEBOOKS = {path: nbformat.read(path, 4) for path in sorted(ROOT.glob("nbs/*/[0-9]*.ipynb"))}
 PAPER = [path for path in NOTEBOOKS if path.parent.name == "paper"]
@@ -29,13 +29,16 @@ LAYOUT = {  # numbers, and what each may import
     "models": (range(30, 40), {"core"}),
     "results": (range(40, 50), {"core"}),
     "studies": (range(50, 70), BASE),
-    "paper": (range(70, 90), BASE | {"studies"}),
-    "app": (range(90, 100), BASE | {"studies", "paper"}),
+    "reproduction": (range(50, 70), BASE | {"studies"}),
+    "paper": (range(70, 90), BASE | {"studies", "reproduction"}),
+    "app": (range(90, 100), BASE | {"studies", "reproduction", "paper"}),
 }
 
 
 def modules(root):
-    return {path.relative_to(root): path.read_text("utf-8") for path in root.glob("pga_nbdev/**/*.py")}
+    return {
+        path.relative_to(root): path.read_text("utf-8") for path in root.glob("pga_nbdev/**/*.py")
+    }
 
 
 def code_cells(path):
@@ -52,14 +55,22 @@ def test_the_package_is_the_notebooks_export(tmp_path):
     subprocess.run([Path(sys.executable).with_name("nbdev-export")], cwd=tmp_path, check=True)
     fresh, committed = modules(tmp_path), modules(ROOT)
     assert len(fresh) > len(NOTEBOOKS) > 0
-    assert [name for name in {*fresh, *committed} if fresh.get(name) != committed.get(name)] == [], "run `make export`"
+    assert [
+        name for name in {*fresh, *committed} if fresh.get(name) != committed.get(name)
+    ] == [], "run `make export`"
 
 
 def test_numbers_names_and_directives():
     for path in NOTEBOOKS:
         number, name = path.stem.split("_", 1)
-        directives = {line for cell in code_cells(path) for line in re.findall(r"^\s*#\s*\|.*", cell.source, re.M)}
-        public, private = (f"#| default_exp {path.parent.name}.{prefix}{name}" for prefix in ("", "_"))
+        directives = {
+            line
+            for cell in code_cells(path)
+            for line in re.findall(r"^\s*#\s*\|.*", cell.source, re.M)
+        }
+        public, private = (
+            f"#| default_exp {path.parent.name}.{prefix}{name}" for prefix in ("", "_")
+        )
         assert directives in ({"#| export", public}, {"#| export", private}), path
         assert int(number[:2]) in LAYOUT[path.parent.name][0] and name not in pga.__all__
 
@@ -67,11 +78,21 @@ def test_numbers_names_and_directives():
 def test_each_part_imports_only_those_below_it():
     for path, source in modules(ROOT).items():
         if (part := path.parent.name) in LAYOUT:
-            imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)]
+            imports = [
+                node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)
+            ]
             used = {node.module.split(".")[0] for node in imports if node.level == 2}
-            used |= {node.module.split(".")[1] for node in imports if (node.module or "").startswith("pga_nbdev.")}
+            used |= {
+                node.module.split(".")[1]
+                for node in imports
+                if (node.module or "").startswith("pga_nbdev.")
+            }
             assert used <= LAYOUT[part][1] | {part}, path
-            assert part != "method" or path.stem == "gpu" or not re.search(r"(import|from) torch", source), path
+            assert (
+                part != "method"
+                or path.stem == "gpu"
+                or not re.search(r"(import|from) torch", source)
+            ), path
 
 
 def test_every_public_name_resolves():
@@ -79,12 +100,22 @@ def test_every_public_name_resolves():
 
 
 def test_links_lead_somewhere():
-    pages = {path: "\n".join(c.source for c in nb.cells if c.cell_type == "markdown") for path, nb in NOTEBOOKS.items()}
-    pages |= {
-        path: path.read_text("utf-8") for path in [ROOT / "README.md", FIGURES / "README.md", *ROOT.glob("docs/*.md")]
+    pages = {
+        path: "\n".join(c.source for c in nb.cells if c.cell_type == "markdown")
+        for path, nb in NOTEBOOKS.items()
     }
-    links = [(path, link) for path, text in pages.items() for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text)]
-    assert links and [(path, link) for path, link in links if not (path.parent / link).exists()] == []
+    pages |= {
+        path: path.read_text("utf-8")
+        for path in [ROOT / "README.md", FIGURES / "README.md", *ROOT.glob("docs/*.md")]
+    }
+    links = [
+        (path, link)
+        for path, text in pages.items()
+        for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
+    ]
+    assert (
+        links and [(path, link) for path, link in links if not (path.parent / link).exists()] == []
+    )
 
 
 def test_committed_notebooks_hold_no_path_bar_or_error():
@@ -105,9 +136,11 @@ def test_a_paper_notebook_is_ready_for_papermill_and_shows_the_committed_rows(pa
     assert not any(re.search(r"(import|from) (nbdev|fastcore)", cell.source) for cell in cells)
     printed = "".join(output.get("text", "") for cell in cells for output in cell.outputs)
     read = dict(re.findall(r"Read (\S+) \(digest (\w+)\)", printed))
-    assert read and "none" not in read.values() and read == {name: digest(FIGURES / name) for name in read}, (
-        "run `make paper`"
-    )
+    assert (
+        read
+        and "none" not in read.values()
+        and read == {name: digest(FIGURES / name) for name in read}
+    ), "run `make paper`"
 
 
 def test_figures_are_drawn_from_the_committed_rows():
@@ -115,13 +148,17 @@ def test_figures_are_drawn_from_the_committed_rows():
     for path in FIGURES.glob("*.png"):
         with Image.open(path) as image:
             read = dict(source.split("=") for source in image.info["Source"].split())
-        assert read and read == {name: digest(FIGURES / name) for name in read}, f"{path.name}: run `make paper`"
+        assert read and read == {name: digest(FIGURES / name) for name in read}, (
+            f"{path.name}: run `make paper`"
+        )
     assert (FIGURES / "README.md").read_text("utf-8") == gallery(FIGURES, "cpu")
 
 
 def test_no_row_lags_behind_its_analysis():
     for analysis in analyses_of(choose_notebooks()):
-        assert set(analysis.read(FIGURES).query("status == 'ok'").version) == {analysis.version}, analysis.name
+        assert set(analysis.read(FIGURES).query("status == 'ok'").version) == {analysis.version}, (
+            analysis.name
+        )
 
 
 def test_the_claims_and_the_readmes_counts():

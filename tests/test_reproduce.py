@@ -22,8 +22,8 @@ from pga_nbdev.method.spectral import METRICS
 from pga_nbdev.paper.dynamics import DYNAMICS, by_step
 from pga_nbdev.paper.scale import PROFILES
 from pga_nbdev.paper.spectral import correlations
+from pga_nbdev.reproduction._jobs import Job
 from pga_nbdev.results.published import judge, published
-from pga_nbdev.studies.jobs import Job
 
 TINY = "[tiny]\ntexts = builtin\nn = 30\nmin_tokens = 12\nmax_tokens = 12\nk = 4\nn_null = 5\n"
 
@@ -33,13 +33,18 @@ def settings_file(tmp_path, text):
     return tmp_path / "mine.ini"
 
 
-def test_finished_rows_are_skipped_even_with_an_empty_cache(folder, other_folder, tmp_path, cache, passes):
+def test_finished_rows_are_skipped_even_with_an_empty_cache(
+    folder, other_folder, tmp_path, cache, passes
+):
     file = settings_file(tmp_path, f"models = {folder} {other_folder}")
     PROFILES.update(Settings.load("tiny", file, models=[str(other_folder)]), tmp_path)
     shutil.rmtree(cache)
     passes.clear()
     PROFILES.update(settings := Settings.load("tiny", file), tmp_path)
-    assert 0 < len(passes) <= 30 and PROFILES.read(tmp_path).model.unique().tolist() == [str(folder), str(other_folder)]
+    assert 0 < len(passes) <= 30 and PROFILES.read(tmp_path).model.unique().tolist() == [
+        str(folder),
+        str(other_folder),
+    ]
     assert PROFILES.needs(settings, tmp_path) == []
     for change in ({"n": "20"}, {"precision": "mixed"}, {"seed": "1"}, {"texts": __file__}):
         assert len(PROFILES.needs(Settings.load("tiny", file, change), tmp_path)) == 2
@@ -58,21 +63,44 @@ def test_checkpoints_in_folders_and_equal_weights(tmp_path, caplog):
 def test_hub_checkpoints_and_a_gated_model(tmp_path):
     for step in (0, 8):
         save_model(tmp_path / "hub" / "lab" / "tiny" / f"step{step}", seed=step)
-    file = settings_file(tmp_path, "dynamics.models = lab/tiny lab/gated\ndynamics.checkpoints = step0 step8")
+    file = settings_file(
+        tmp_path, "dynamics.models = lab/tiny lab/gated\ndynamics.checkpoints = step0 step8"
+    )
     with stand_in_hub(tmp_path / "hub") as hub:
         done = run_pga(
-            "reproduce", "--settings", file, "--profile", "tiny", "--only", "dynamics", env=hub.env, cwd=tmp_path
+            "reproduce",
+            "--settings",
+            file,
+            "--profile",
+            "tiny",
+            "--only",
+            "dynamics",
+            env=hub.env,
+            cwd=tmp_path,
         )
     assert done.returncode == 0 and "lab/gated@step8: not run" in done.stdout, done.stderr
     table = pd.read_csv(tmp_path / "runs" / "tiny" / "table4.csv")
     ours, gated = table[table.status == "ok"], table[table.model.str.contains("gated")]
-    assert ours.model.tolist() == ["lab/tiny"] * 2 and ours.step.tolist() == [0, 8] and ours.loss.nunique() == 2
-    assert len(gated) == 2 and gated.status.str.contains("not run: .*gated").all() and gated.min_z.isna().all()
+    assert (
+        ours.model.tolist() == ["lab/tiny"] * 2
+        and ours.step.tolist() == [0, 8]
+        and ours.loss.nunique() == 2
+    )
+    assert (
+        len(gated) == 2
+        and gated.status.str.contains("not run: .*gated").all()
+        and gated.min_z.isna().all()
+    )
 
 
 def test_the_papers_plan_holds_every_model_and_checkpoint_of_its_tables(tmp_path):
     result = run_pga(
-        "reproduce", "--profile", "paper", "--dry-run", cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1"}
+        "reproduce",
+        "--profile",
+        "paper",
+        "--dry-run",
+        cwd=tmp_path,
+        env=os.environ | {"HF_HUB_OFFLINE": "1"},
     )
     planned = {tuple(line.split()[:2]) for line in result.stdout.splitlines()}
     wanted = {
@@ -81,12 +109,19 @@ def test_the_papers_plan_holds_every_model_and_checkpoint_of_its_tables(tmp_path
         for model in claim.model.replace("+", " ").split()
     }
     assert (
-        result.returncode == 0 and len(wanted) == 11 + 3 * 8 and wanted <= planned and not (tmp_path / "runs").exists()
+        result.returncode == 0
+        and len(wanted) == 11 + 3 * 8
+        and wanted <= planned
+        and not (tmp_path / "runs").exists()
     )
 
 
 def test_a_failing_notebook_is_named_and_the_others_run(pga_command, tmp_path, monkeypatch, caplog):
-    header = next(c for c in nbformat.read(ROOT / "nbs/paper/71_scale.ipynb", 4).cells if c.metadata.get("tags"))
+    header = next(
+        c
+        for c in nbformat.read(ROOT / "nbs/paper/71_scale.ipynb", 4).cells
+        if c.metadata.get("tags")
+    )
     kernel = {"kernelspec": {"name": "python3", "display_name": "python3", "language": "python"}}
     for name, code in {
         "70_a": "1 / 0",
@@ -94,24 +129,37 @@ def test_a_failing_notebook_is_named_and_the_others_run(pga_command, tmp_path, m
         "72_c": "open(f'{out}/done', 'w').close()",
     }.items():
         cells = [header, nbformat.v4.new_code_cell(code)]
-        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / f"{name}.ipynb")
+        nbformat.write(
+            nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / f"{name}.ipynb"
+        )
     monkeypatch.setattr(plan, "project_file", lambda _: tmp_path)
     monkeypatch.setattr(plan, "_modules", lambda _: [])
     assert pga_command("reproduce", "--profile", "ci", "--out", tmp_path / "out")[0] == 1
-    assert "70_a.ipynb failed in cell [3], `1 / 0`" in caplog.text and "71_b.ipynb stopped early" in caplog.text
-    assert (tmp_path / "out" / "done").exists() and (tmp_path / "out" / "notebooks" / "70_a.ipynb").exists()
+    assert (
+        "70_a.ipynb failed in cell [3], `1 / 0`" in caplog.text
+        and "71_b.ipynb stopped early" in caplog.text
+    )
+    assert (tmp_path / "out" / "done").exists() and (
+        tmp_path / "out" / "notebooks" / "70_a.ipynb"
+    ).exists()
 
 
 def test_a_notebook_with_no_rows_says_not_run(tmp_path):
     for name in ("75_probes", "73_dynamics"):
         parameters = {"out": str(tmp_path), "profile": "ci"}
-        assert run_notebook(ROOT / f"nbs/paper/{name}.ipynb", tmp_path / "done.ipynb", parameters) is None
+        assert (
+            run_notebook(ROOT / f"nbs/paper/{name}.ipynb", tmp_path / "done.ipynb", parameters)
+            is None
+        )
     assert pd.read_csv(tmp_path / "table3.csv").status.str.startswith("not run").all()
 
 
 def test_the_local_executor_gives_inlines_rows(folder, tmp_path):
     file = settings_file(tmp_path, f"models = {folder}")
-    assert runner.reproduce("tiny", file, only=["question"], out=tmp_path / "local", executor="local") == []
+    assert (
+        runner.reproduce("tiny", file, only=["question"], out=tmp_path / "local", executor="local")
+        == []
+    )
     shutil.rmtree(os.environ["PGA_CACHE"])
     PROFILES.update(Settings.load("tiny", file), tmp_path / "inline")
     assert PROFILES.read(tmp_path / "local").equals(PROFILES.read(tmp_path / "inline"))
@@ -145,7 +193,9 @@ def test_a_mistake_in_the_settings(tmp_path, text, cause):
 
 
 def test_a_claims_status_is_computed():
-    claim = next(published().query("source == 'table7' and column == 'z' and paper == -12.8").itertuples())
+    claim = next(
+        published().query("source == 'table7' and column == 'z' and paper == -12.8").itertuples()
+    )
     row = {
         "model": [claim.model],
         "layer": 8,
@@ -172,13 +222,18 @@ def test_another_family_does_not_change_what_is_consistent_across_the_pythias():
         for z, value in enumerate(values[model])
     )
     found = correlations(rows).groupby("model").consistent.max()
-    assert found[["pythia-a", "pythia-b"]].tolist() == pytest.approx([0.8, 0.8]) and pd.isna(found["phi"])
+    assert found[["pythia-a", "pythia-b"]].tolist() == pytest.approx([0.8, 0.8]) and pd.isna(
+        found["phi"]
+    )
 
 
 @pytest.mark.slow
 def test_the_paper_profile_on_tiny_stand_ins(tmp_path):
     """Random models of the same families are served under the paper's names. Their results are thrown away."""
-    paper, families = Settings.load("paper"), {"pythia": "gpt_neox", "phi": "phi", "OLMo": "olmo", "gemma": "gemma2"}
+    paper, families = (
+        Settings.load("paper"),
+        {"pythia": "gpt_neox", "phi": "phi", "OLMo": "olmo", "gemma": "gemma2"},
+    )
     names = {
         job.model
         for analysis in plan.analyses_of(plan.choose_notebooks())
@@ -188,14 +243,20 @@ def test_the_paper_profile_on_tiny_stand_ins(tmp_path):
     for seed, name in enumerate(sorted(name for name in names if "+" not in name)):
         repo, _, revision = name.partition("@")
         family = families[repo.split("/")[1].split("-")[0]]
-        save_model(tmp_path / "hub" / repo / (revision or "main"), family, seed, num_hidden_layers=4)
-    sizes = (
-        "extends = paper\nprobe.texts = generated\nprobe.n = 40\ncontent.n = 12\nsizes.n = 40\nsizes.subsets = 10 20\n"
-    )
+        save_model(
+            tmp_path / "hub" / repo / (revision or "main"), family, seed, num_hidden_layers=4
+        )
+    sizes = "extends = paper\nprobe.texts = generated\nprobe.n = 40\ncontent.n = 12\nsizes.n = 40\nsizes.subsets = 10 20\n"
     sizes += "sweep.ks = 2 8\nbootstrap.resamples = 4\nsynthetic.seeds = 1\nsynthetic.steps = 3\nsynthetic.n = 60"
     with stand_in_hub(tmp_path / "hub") as hub:
         done = run_pga(
-            "reproduce", "--settings", settings_file(tmp_path, sizes), "--profile", "tiny", env=hub.env, cwd=tmp_path
+            "reproduce",
+            "--settings",
+            settings_file(tmp_path, sizes),
+            "--profile",
+            "tiny",
+            env=hub.env,
+            cwd=tmp_path,
         )
     assert done.returncode == 0 and "not run" not in done.stdout, done.stderr
     for name in ("table2", "table3", "table4", "table7", "table10"):

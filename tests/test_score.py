@@ -20,12 +20,17 @@ STATES, HEAD = rng.normal(size=(3, 60, 24)), rng.normal(size=(100, 24))
 def test_a_random_readout_gives_a_standard_normal_z():
     rng = np.random.default_rng(1)
     states = rng.normal(size=(50, 32)) / np.arange(1, 33) ** 0.3
-    z = [pga.subspace_pga(states, rng.normal(size=(80, 32)), k=8, n_null=40, seed=i).table.z.item() for i in range(150)]
+    z = [
+        pga.subspace_pga(states, rng.normal(size=(80, 32)), k=8, n_null=40, seed=i).table.z.item()
+        for i in range(150)
+    ]
     assert abs(np.mean(z)) < 0.3 and 0.8 < np.std(z) < 1.25
     assert stats.kstest(z, "norm").pvalue > 0.01
 
 
-@pytest.mark.parametrize(("axes", "sign"), [(slice(0, 8), 1), (slice(-8, None), -1)], ids=["bright", "dark"])
+@pytest.mark.parametrize(
+    ("axes", "sign"), [(slice(0, 8), 1), (slice(-8, None), -1)], ids=["bright", "dark"]
+)
 def test_planted_structure_has_the_right_sign(axes, sign):
     rng = np.random.default_rng(2)
     head, states = rng.normal(size=(500, 64)), rng.normal(size=(200, 64))
@@ -37,8 +42,14 @@ def test_planted_structure_has_the_right_sign(axes, sign):
 def test_rotating_states_and_readout_together_changes_no_rho():
     rotation = np.linalg.qr(np.random.default_rng(3).normal(size=(24, 24))).Q
     rho = pga.subspace_pga(STATES, HEAD, k=5, n_null=2).table.rho
-    assert np.allclose(pga.subspace_pga(STATES @ rotation, HEAD @ rotation, k=5, n_null=2).table.rho, rho, atol=1e-6)
-    assert not np.allclose(pga.subspace_pga(STATES @ rotation, HEAD, k=5, n_null=2).table.rho, rho, atol=1e-3)
+    assert np.allclose(
+        pga.subspace_pga(STATES @ rotation, HEAD @ rotation, k=5, n_null=2).table.rho,
+        rho,
+        atol=1e-6,
+    )
+    assert not np.allclose(
+        pga.subspace_pga(STATES @ rotation, HEAD, k=5, n_null=2).table.rho, rho, atol=1e-3
+    )
 
 
 def test_the_columns_by_hand():
@@ -46,20 +57,27 @@ def test_the_columns_by_hand():
     row = summarise(Scores(np.array([0.42, 0.6]), null, {})).iloc[0]
     z = 0.17 / np.sqrt(0.05 / 3)
     assert [row.gap, row.z, row.z_se] == pytest.approx([0.17, z, np.sqrt(1 / 4 + z**2 / 6)])
-    assert (row.p, row.p_adj) == (1 / 5, 3 / 5)  # among all five, the first draw is further out, as is the other's last
+    assert (row.p, row.p_adj) == (
+        1 / 5,
+        3 / 5,
+    )  # among all five, the first draw is further out, as is the other's last
 
 
 def test_the_seed_alone_decides_the_draws(monkeypatch):
     first = pga.subspace_pga(STATES, HEAD, k=5, n_null=25)
     assert not np.allclose(first.null, pga.subspace_pga(STATES, HEAD, k=5, n_null=25, seed=1).null)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert np.array_equal(first.null[1:], pga.subspace_pga(STATES, HEAD, k=5, n_null=25, layers="1-2").null)
+    assert np.array_equal(
+        first.null[1:], pga.subspace_pga(STATES, HEAD, k=5, n_null=25, layers="1-2").null
+    )
 
 
 def test_torch_input_equals_numpy():
     tensors = torch.tensor(STATES, requires_grad=True).bfloat16()
     wanted = pga.subspace_pga(tensors.detach().float().numpy(), HEAD, k=5, n_null=5).table
-    assert pga.subspace_pga(tuple(tensors), torch.nn.Parameter(torch.tensor(HEAD)), k=5, n_null=5).table.equals(wanted)
+    assert pga.subspace_pga(
+        tuple(tensors), torch.nn.Parameter(torch.tensor(HEAD)), k=5, n_null=5
+    ).table.equals(wanted)
 
 
 def test_a_basis_stands_for_its_span_and_may_differ_by_layer():
@@ -67,7 +85,8 @@ def test_a_basis_stands_for_its_span_and_may_differ_by_layer():
     bases = rng.normal(size=(3, 24, 4))
     together = pga.subspace_pga(STATES, basis=bases, n_null=5).table.rho
     apart = [
-        pga.subspace_pga(s, basis=b @ rng.normal(size=(4, 4)), n_null=5) for s, b in zip(STATES, bases, strict=True)
+        pga.subspace_pga(s, basis=b @ rng.normal(size=(4, 4)), n_null=5)
+        for s, b in zip(STATES, bases, strict=True)
     ]
     assert together.tolist() == pytest.approx([profile.table.rho.item() for profile in apart])
 
@@ -77,23 +96,37 @@ def test_the_matched_null_forgives_a_readout_that_only_misses_the_strong_axes():
     strong = np.arange(64) < 6
     states, basis = rng.normal(size=(200, 64)) * np.where(strong, 5, 1), rng.normal(size=(64, 8))
     basis[strong] *= 0.1
-    z = {null: pga.subspace_pga(states, basis=basis, null=null).table.z.item() for null in ("uniform", "matched")}
+    z = {
+        null: pga.subspace_pga(states, basis=basis, null=null).table.z.item()
+        for null in ("uniform", "matched")
+    }
     assert z["uniform"] < -5 and abs(z["matched"]) < 3
 
 
 @pytest.mark.parametrize("null", ["uniform", "matched"])
 def test_the_torch_path_scores_and_resamples_as_the_compiled_one(null):
     options, basis = Options(k=5, n_null=12, null=null), np.eye(24)[:, :5]
-    compiled, batched = (score_layers(STATES, basis, options, device) for device in ("cpu", "torch-cpu"))
-    assert np.allclose(compiled.null, batched.null, atol=1e-6) and np.allclose(compiled.rho, batched.rho, atol=1e-6)
-    resampled = [bootstrap(STATES, basis, options, range(2), device)["z"] for device in ("cpu", "torch-cpu")]
+    compiled, batched = (
+        score_layers(STATES, basis, options, device) for device in ("cpu", "torch-cpu")
+    )
+    assert np.allclose(compiled.null, batched.null, atol=1e-6) and np.allclose(
+        compiled.rho, batched.rho, atol=1e-6
+    )
+    resampled = [
+        bootstrap(STATES, basis, options, range(2), device)["z"] for device in ("cpu", "torch-cpu")
+    ]
     assert np.allclose(*resampled, atol=1e-3)
 
 
 def test_one_constant_layer_is_reported_and_the_rest_are_scored():
-    profile = pga.subspace_pga(np.concatenate([np.ones((1, 60, 24)), STATES]), HEAD, k=5, n_null=10, bootstrap=3)
+    profile = pga.subspace_pga(
+        np.concatenate([np.ones((1, 60, 24)), STATES]), HEAD, k=5, n_null=10, bootstrap=3
+    )
     assert "Layer 0 was not scored: its states are constant" in repr(profile)
-    assert profile.table.iloc[1:].notna().all(axis=None) and profile.to_dict()["layers"][0]["z"] is None
+    assert (
+        profile.table.iloc[1:].notna().all(axis=None)
+        and profile.to_dict()["layers"][0]["z"] is None
+    )
     assert np.array_equal(profile.null[1:], pga.subspace_pga(STATES, HEAD, k=5, n_null=10).null)
 
 

@@ -15,10 +15,10 @@ import pga_nbdev as pga
 from pga_nbdev.core.settings import Settings
 from pga_nbdev.method._intervals import group_of
 from pga_nbdev.method.ranks import centred_ranks
+from pga_nbdev.reproduction._analyses import Analysis
 from pga_nbdev.results.diagnosis import verdict
 from pga_nbdev.results.plots import draw_overlay
 from pga_nbdev.studies import measurement, predictions
-from pga_nbdev.studies.ledger import Analysis
 
 rng = np.random.default_rng(0)
 STATES = rng.normal(size=(90, 32)) * np.r_[np.full(6, 1.5), np.ones(25), 8]
@@ -28,10 +28,17 @@ OPTIONS = {"basis": np.eye(32)[:, :6], "n_null": 10}
 @pytest.mark.parametrize(("asked", "groups"), [(3, 3), (500, 20)])
 def test_the_jackknife_by_hand(asked, groups):
     row = pga.subspace_pga(STATES, bootstrap=asked, **OPTIONS).table.iloc[0]
-    again = pd.concat([pga.subspace_pga(STATES[group_of(90, groups, 0) != g], **OPTIONS).table for g in range(groups)])
+    again = pd.concat(
+        [
+            pga.subspace_pga(STATES[group_of(90, groups, 0) != g], **OPTIONS).table
+            for g in range(groups)
+        ]
+    )
     for name in ("z", "gap"):
         half = stats.t.ppf(0.975, groups - 1) * np.sqrt((groups - 1) * again[name].var(ddof=0))
-        assert [row[f"{name}_low"], row[f"{name}_high"]] == pytest.approx([row[name] - half, row[name] + half])
+        assert [row[f"{name}_low"], row[f"{name}_high"]] == pytest.approx(
+            [row[name] - half, row[name] + half]
+        )
 
 
 def test_too_few_contexts_for_an_interval():
@@ -40,7 +47,11 @@ def test_too_few_contexts_for_an_interval():
 
 
 def test_stopped_intervals_go_on(folder, monkeypatch):
-    wanted, asked, jackknife = pga.measure(folder, **SMALL, bootstrap=20, cache=False), [], measurement.jackknife
+    wanted, asked, jackknife = (
+        pga.measure(folder, **SMALL, bootstrap=20, cache=False),
+        [],
+        measurement.jackknife,
+    )
 
     def stopping(*given):
         if len(asked) == stop_at:
@@ -54,20 +65,33 @@ def test_stopped_intervals_go_on(folder, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         pga.measure(folder, **SMALL, bootstrap=20)
     stop_at = None
-    assert pga.measure(folder, **SMALL, bootstrap=20).table.equals(wanted.table) and asked == list(range(20))
+    assert pga.measure(folder, **SMALL, bootstrap=20).table.equals(wanted.table) and asked == list(
+        range(20)
+    )
 
 
 @pytest.mark.parametrize(
     "values",
-    [rng.normal(size=3000), rng.integers(4, size=500), np.r_[1e-9 * rng.normal(size=500), 1e9], [np.inf, 1, 1, -3]],
+    [
+        rng.normal(size=3000),
+        rng.integers(4, size=500),
+        np.r_[1e-9 * rng.normal(size=500), 1e9],
+        [np.inf, 1, 1, -3],
+    ],
 )
 def test_ranks_by_buckets_are_scipys(values):
-    assert np.allclose(centred_ranks(np.array(values)), (stats.rankdata(values) - 0.5) / len(values) - 0.5)
+    assert np.allclose(
+        centred_ranks(np.array(values)), (stats.rankdata(values) - 0.5) / len(values) - 0.5
+    )
 
 
 def test_only_controls_that_ask_the_same_enter_a_verdict():
-    z = pd.Series({"as measured": -9.0, "k = 50": -7.0, "seed 1": -8.0, "distinct last tokens": -5.0})
-    apart = pd.Series({"CCR-0": 3.0, "CCR-5": 9.0, "CCR-10": 20.0, "matched null": 0.1, "input embedding": -9.0})
+    z = pd.Series(
+        {"as measured": -9.0, "k = 50": -7.0, "seed 1": -8.0, "distinct last tokens": -5.0}
+    )
+    apart = pd.Series(
+        {"CCR-0": 3.0, "CCR-5": 9.0, "CCR-10": 20.0, "matched null": 0.1, "input embedding": -9.0}
+    )
     assert verdict(pd.concat([z, apart])) == verdict(z) and verdict(z)["holds"]
     assert verdict(z.mask(z == -7, 4.0))["overturned_by"] == "k = 50"
 
@@ -97,7 +121,9 @@ def test_a_released_run_loads_as_stored_with_a_note(tmp_path):
 
 def test_changed_code_derives_anew_from_the_same_states(folder, tmp_path, passes):
     entropy = predictions.final_divergences(pga.extract(folder, **SAMPLE))[1].mean()
-    shutil.copytree(ROOT / "pga_nbdev", tmp_path / "pga_nbdev", ignore=shutil.ignore_patterns("*.pyc"))
+    shutil.copytree(
+        ROOT / "pga_nbdev", tmp_path / "pga_nbdev", ignore=shutil.ignore_patterns("*.pyc")
+    )
     with (tmp_path / "pga_nbdev" / "method" / "jsd.py").open("a") as file:
         file.write("\n_before = entropies\nentropies = lambda p: 2 * _before(p)\n")
     code = f"""
@@ -105,7 +131,9 @@ import sys, pga_nbdev as pga
 from pga_nbdev.studies.predictions import final_divergences
 print(final_divergences(pga.extract({str(folder)!r}, **{SAMPLE}))[1].mean(), "transformers" in sys.modules)
 """
-    found, loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
+    found, loaded = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=tmp_path, text=True
+    ).split()
     assert float(found) == pytest.approx(2 * entropy) and loaded == "False"
 
 

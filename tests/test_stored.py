@@ -13,10 +13,10 @@ from pga_nbdev.app.plan import analyses_of, choose_notebooks
 from pga_nbdev.app.runner import reproduce
 from pga_nbdev.core.settings import Settings
 from pga_nbdev.paper.scale import PROFILES
+from pga_nbdev.reproduction._article import Article
+from pga_nbdev.reproduction._rows import whole_rows
 from pga_nbdev.results._saving import save_result
 from pga_nbdev.results.profile import save_profiles
-from pga_nbdev.studies._rows import whole_rows
-from pga_nbdev.studies.chapter import Chapter
 
 RELEASE = ROOT / "tests" / "released" / "0.1.0"
 RUN = ["layers.csv", "null.csv", "profile.png", "run.json"]
@@ -53,7 +53,9 @@ def test_a_rerun_removes_only_what_we_wrote_and_nobody_edited(files, tmp_path):
     (out / "b" / "mine.txt").write_text("mine")
     save_result(out / "alone", files)
     save_result(out, files)
-    assert listing(out) == sorted([*RUN, "alone", *(f"alone/{name}" for name in RUN), "b", "b/mine.txt", "edited.csv"])
+    assert listing(out) == sorted(
+        [*RUN, "alone", *(f"alone/{name}" for name in RUN), "b", "b/mine.txt", "edited.csv"]
+    )
     with pytest.raises(pga.PGAError, match=r"edited\.csv is not from an earlier result"):
         save_result(out, files | {"edited.csv": "4\n"})
     assert (out / "edited.csv").read_text() == "3\n"
@@ -62,22 +64,35 @@ def test_a_rerun_removes_only_what_we_wrote_and_nobody_edited(files, tmp_path):
 def test_a_result_in_several_folders_is_written_whole_or_not_at_all(files, tmp_path):
     (tmp_path / "b").write_text("in the way")
     with pytest.raises(pga.PGAError, match="Cannot write"):
-        save_result(tmp_path, {f"{side}/{name}": content for side in "ab" for name, content in files.items()})
+        save_result(
+            tmp_path,
+            {f"{side}/{name}": content for side in "ab" for name, content in files.items()},
+        )
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["b"]
 
 
 def test_no_two_models_share_a_sub_folder(profile, tmp_path):
     names = ["a b", "A_b", "profile.png"]
     save_profiles([replace(profile, run=profile.run | {"model": name}) for name in names], tmp_path)
-    assert sorted(pga.load(path.parent).name for path in tmp_path.glob("*/run.json")) == sorted(names)
+    assert sorted(pga.load(path.parent).name for path in tmp_path.glob("*/run.json")) == sorted(
+        names
+    )
 
 
 @pytest.mark.parametrize("released", [True, False])
 def test_a_cut_table_is_refused(released, files, tmp_path):
-    out = shutil.copytree(RELEASE / "runs/bootstrap", tmp_path / "a") if released else save_result(tmp_path, files)
+    out = (
+        shutil.copytree(RELEASE / "runs/bootstrap", tmp_path / "a")
+        if released
+        else save_result(tmp_path, files)
+    )
     whole = {name: (out / name).read_bytes() for name in RUN[:2]}
-    damages = [{name: content[:end]} for name, content in whole.items() for end in (0, 9, 200, -20, -2)]
-    damages.append({name: b"".join(content.splitlines(True)[:-1]) for name, content in whole.items()})
+    damages = [
+        {name: content[:end]} for name, content in whole.items() for end in (0, 9, 200, -20, -2)
+    ]
+    damages.append(
+        {name: b"".join(content.splitlines(True)[:-1]) for name, content in whole.items()}
+    )
     for damage in damages:
         for name, content in (whole | damage).items():
             (out / name).write_bytes(content)
@@ -106,13 +121,21 @@ def test_cut_rows_are_computed_again(released, settings):
         PROFILES.update(settings(), HERE)
     whole = path.read_bytes()
     wanted = PROFILES.read(HERE).z
-    for content in (b"", whole[:30], whole[:-2], whole[:-80], b"".join(whole.splitlines(True)[:-1])):
+    for content in (
+        b"",
+        whole[:30],
+        whole[:-2],
+        whole[:-80],
+        b"".join(whole.splitlines(True)[:-1]),
+    ):
         path.write_bytes(content)
         assert unfinished(settings()) == ["first", "second"][len(content) > 30 :]
     with pytest.raises(pga.PGAError, match="cut short"):
-        Chapter("tiny", str(HERE), False, "settings.ini").rows(PROFILES)
+        Article("tiny", str(HERE), False, "settings.ini").rows(PROFILES)
     PROFILES.update(settings(), HERE)
-    assert unfinished(settings()) == [] and PROFILES.read(HERE).z.tolist() == pytest.approx(wanted.tolist(), abs=1e-3)
+    assert unfinished(settings()) == [] and PROFILES.read(HERE).z.tolist() == pytest.approx(
+        wanted.tolist(), abs=1e-3
+    )
 
 
 def test_rows_follow_the_tokenizer(settings):
@@ -124,9 +147,16 @@ def test_rows_follow_the_tokenizer(settings):
 
 def test_rows_from_other_settings_are_never_shown(settings):
     def shown(models=(), **changes):
-        return Chapter("tiny", str(HERE), True, "settings.ini", changes, models).rows(PROFILES).model.unique().tolist()
+        return (
+            Article("tiny", str(HERE), True, "settings.ini", changes, models)
+            .rows(PROFILES)
+            .model.unique()
+            .tolist()
+        )
 
-    Path("settings.ini").write_text((text := Path("settings.ini").read_text()).replace("first second", "first"))
+    Path("settings.ini").write_text(
+        (text := Path("settings.ini").read_text()).replace("first second", "first")
+    )
     assert shown() == ["first", "second"] and shown(ccr="2") == ["first"]
     assert set(pd.read_csv(PROFILES.path(HERE)).model) == {"first"}
     Path("settings.ini").write_text(text)

@@ -41,14 +41,20 @@ def test_diagnose_finds_a_planted_cause(masked):
     assert masked.profile.masked == [1, 2] and masked.causes.restoring_ccr.between(3, 5).all()
     assert (masked.components.query("component <= 3").overlap < 0.05).all()
     verdict = masked.verdicts.iloc[1]
-    assert verdict.sign == "below chance" and "CCR" not in verdict.verdict and "matched" not in verdict.verdict
+    assert (
+        verdict.sign == "below chance"
+        and "CCR" not in verdict.verdict
+        and "matched" not in verdict.verdict
+    )
     assert "Under 'distinct last tokens', n differs" in " ".join(masked.profile.notes)
     assert "k = 50' was not run" in " ".join(masked.profile.notes)
     assert json.loads(json.dumps(masked.to_dict(), allow_nan=False))["summary"] == masked.summary()
 
 
 def test_the_report_in_a_browser(masked, tmp_path):
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    browser = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
     if browser is None:
         pytest.skip("no Chromium on the PATH")
     report = shutil.move(masked.save(tmp_path / "run") / "report.html", tmp_path / "alone.html")
@@ -58,21 +64,31 @@ def test_the_report_in_a_browser(masked, tmp_path):
     command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'browser'}", report.as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     assert html.unescape(re.search("<h1>(.*?)</h1>", page)[1]) == f"Subspace PGA of {MARKUP}"
-    assert re.findall("<h2>(.*?)</h2>", page)[0] == "Summary" and "&lt;b&gt;=" in page and "<b>" not in page
+    assert (
+        re.findall("<h2>(.*?)</h2>", page)[0] == "Summary"
+        and "&lt;b&gt;=" in page
+        and "<b>" not in page
+    )
     assert re.findall(r'<img[^>]* src="(.{15})', page) == ["data:image/png;"] * 2
 
 
 def test_each_control_is_an_option_of_measure(pga_command, folder, tmp_path):
     assert pga_command("diagnose", folder, *FLAGS, "--out", tmp_path)[0] == 0
     table = pd.read_csv(tmp_path / "robustness.csv").set_index("control")
-    controls = {"CCR-5": {"ccr": 5}, "matched null": {"null": "matched"}, "distinct last tokens": {"distinct": True}}
+    controls = {
+        "CCR-5": {"ccr": 5},
+        "matched null": {"null": "matched"},
+        "distinct last tokens": {"distinct": True},
+    }
     for name, option in (controls | {"input embedding": {"readout": "embedding"}}).items():
         assert np.allclose(table.z[name], pga.measure(folder, **SMALL | option).table.z)
 
 
 def test_the_folded_readout_by_hand(folder):
     states = pga.extract(folder, **SAMPLE)
-    head = (states.unembedding - states.unembedding.mean(0)) * states.head.gain @ (np.eye(32) - 1 / 32)
+    head = (
+        (states.unembedding - states.unembedding.mean(0)) * states.head.gain @ (np.eye(32) - 1 / 32)
+    )
     wanted = pga.subspace_pga([*states.hidden[:-1], states.prenorm], head, k=6, n_null=10).table.rho
     assert np.allclose(pga.measure(folder, **SMALL, readout="folded").table.rho, wanted, atol=1e-4)
 
@@ -82,10 +98,13 @@ def test_the_lens_against_torch():
     states = pga.extract(model, tokenizer=tiny_tokenizer(), **SAMPLE)
     out = model(torch.tensor(states.contexts.ids), output_hidden_states=True)
     final = out.logits[:, -1].log_softmax(-1)
-    lens = model.get_output_embeddings()(model.gpt_neox.final_layer_norm(out.hidden_states[2][:, -1])).log_softmax(-1)
+    lens = model.get_output_embeddings()(
+        model.gpt_neox.final_layer_norm(out.hidden_states[2][:, -1])
+    ).log_softmax(-1)
     row = logit_lens(states.hidden, states.head).iloc[2]
     assert row.kl == pytest.approx(
-        torch.nn.functional.kl_div(lens, final, reduction="batchmean", log_target=True).item(), rel=1e-3
+        torch.nn.functional.kl_div(lens, final, reduction="batchmean", log_target=True).item(),
+        rel=1e-3,
     )
     assert row.agreement == pytest.approx((lens.argmax(1) == final.argmax(1)).float().mean().item())
 
@@ -94,16 +113,27 @@ def test_a_comparison_goes_on_from_its_cached_resamples(folder, other_folder, mo
     models, asked, resample = (folder, other_folder), [], measurement.resample_scores
     wanted = pga.compare(*models, **SMALL, bootstrap=6, cache=False)
     pga.compare(*models, **SMALL, bootstrap=4)
-    monkeypatch.setattr(measurement, "resample_scores", lambda *given: asked.extend(given[3]) or resample(*given))
-    assert pga.compare(*models, **SMALL, bootstrap=6).table.equals(wanted.table) and asked == [4, 5, 4, 5]
+    monkeypatch.setattr(
+        measurement, "resample_scores", lambda *given: asked.extend(given[3]) or resample(*given)
+    )
+    assert pga.compare(*models, **SMALL, bootstrap=6).table.equals(wanted.table) and asked == [
+        4,
+        5,
+        4,
+        5,
+    ]
 
 
 def test_the_identity_projection_changes_nothing_and_a_full_swap_arrives(folder):
     states = pga.extract(folder, **SAMPLE | {"n": 12})
     found = intervene(states, Options(k=32), layer=3)
     assert found.projection.kl.abs().max() < 1e-5 and (found.projection.agreement == 1).all()
-    assert found.displacement.query("arm == 'target' and alpha == 1")["shift"].item() == pytest.approx(1, abs=1e-3)
-    assert found.displacement.query("arm == 'complement part'")["shift"].abs().max() < 1e-3  # a step of length 0
+    assert found.displacement.query("arm == 'target' and alpha == 1")[
+        "shift"
+    ].item() == pytest.approx(1, abs=1e-3)
+    assert (
+        found.displacement.query("arm == 'complement part'")["shift"].abs().max() < 1e-3
+    )  # a step of length 0
     assert intervene(states, Options(k=4), layer=3).projection.kl.min() > 1e-3
 
 
@@ -114,15 +144,29 @@ def test_a_model_does_not_differ_from_itself(folder):
 
 def test_compare_pairs_depths_and_warns_of_widths(pga_command, folder, tmp_path):
     deeper = save_model(tmp_path / "deeper", vocab=280, num_hidden_layers=6, hidden_size=48)
-    status, out, _ = pga_command("compare", folder, deeper, *FLAGS, "--bootstrap", 5, "--out", tmp_path / "run")
-    table, (a, b) = pd.read_csv(tmp_path / "run" / "comparison.csv"), (pga.load(tmp_path / "run" / s) for s in "ab")
-    assert status == 0 and "does not compare across k/d" in out and table.layer_b.tolist() == [0, 2, 4, 6]
-    assert np.allclose(table.delta_z, b.table.z - a.table.z) and (table.delta_gap_low < table.delta_gap_high).all()
+    status, out, _ = pga_command(
+        "compare", folder, deeper, *FLAGS, "--bootstrap", 5, "--out", tmp_path / "run"
+    )
+    table, (a, b) = (
+        pd.read_csv(tmp_path / "run" / "comparison.csv"),
+        (pga.load(tmp_path / "run" / s) for s in "ab"),
+    )
+    assert (
+        status == 0
+        and "does not compare across k/d" in out
+        and table.layer_b.tolist() == [0, 2, 4, 6]
+    )
+    assert (
+        np.allclose(table.delta_z, b.table.z - a.table.z)
+        and (table.delta_gap_low < table.delta_gap_high).all()
+    )
 
 
 def test_the_monte_carlo_error_is_the_spread_over_seeds(folder, other_folder):
     options = SMALL | {"n_null": 30, "layers": "3", "bootstrap": 2}
-    table = pd.concat([pga.compare(folder, other_folder, **options, seed=seed).table for seed in range(16)])
+    table = pd.concat(
+        [pga.compare(folder, other_folder, **options, seed=seed).table for seed in range(16)]
+    )
     for name in ("delta_z", "delta_gap"):
         assert 0.6 < table[f"{name}_se"].mean() / table[name].std() < 1.6
 
@@ -137,18 +181,27 @@ def test_training_is_the_same_with_and_without_the_callback(tmp_path):
 
     def trained(*callbacks):
         data = [
-            {"input_ids": ids, "labels": ids} for ids in np.random.default_rng(0).integers(VOCAB, size=(20, 8)).tolist()
+            {"input_ids": ids, "labels": ids}
+            for ids in np.random.default_rng(0).integers(VOCAB, size=(20, 8)).tolist()
         ]
-        arguments = TrainingArguments(tmp_path, max_steps=5, logging_steps=1, save_strategy="no", use_cpu=True)
+        arguments = TrainingArguments(
+            tmp_path, max_steps=5, logging_steps=1, save_strategy="no", use_cpu=True
+        )
         model, reporter = tiny_model(hidden_dropout=0.3), Reporter()
         Trainer(
-            model, arguments, train_dataset=data, processing_class=tiny_tokenizer(), callbacks=[reporter, *callbacks]
+            model,
+            arguments,
+            train_dataset=data,
+            processing_class=tiny_tokenizer(),
+            callbacks=[reporter, *callbacks],
         ).train()
         return model, reporter.logs, (random.random(), np.random.random(), torch.rand(1).item())
 
     callback = pga.PGACallback(iter(passages(40)), every=2, **SMALL)
     (plain, plain_logs, plain_next), (watched, logs, watched_next) = trained(), trained(callback)
-    assert all(torch.equal(a, b) for a, b in zip(plain.parameters(), watched.parameters(), strict=True))
+    assert all(
+        torch.equal(a, b) for a, b in zip(plain.parameters(), watched.parameters(), strict=True)
+    )
     assert plain_next == watched_next and len(logs) == len(plain_logs) + 4
     scores = {step: entry for step, entry in logs if "pga/min_z" in entry}
     assert list(scores) == [0, 2, 4, 5] and callback.plot().images[0].get_array().shape == (4, 4)

@@ -28,11 +28,15 @@ TEXTS = ['Café “au lait”, he said; "twice".', "NA", "007", "Two\nlines,\tan
 def table(texts=TEXTS, delimiter=",", header=("id", "text"), before=(), between=(), **dialect):
     buffer = io.StringIO()
     rows = [row for i, text in enumerate(texts) for row in ([i, text][-len(header) :], *between)]
-    csv.writer(buffer, delimiter=delimiter, **{"lineterminator": "\n"} | dialect).writerows([*before, header, *rows])
+    csv.writer(buffer, delimiter=delimiter, **{"lineterminator": "\n"} | dialect).writerows(
+        [*before, header, *rows]
+    )
     return buffer.getvalue()
 
 
-LINES = "".join(json.dumps({"id": i, "text": text}, ensure_ascii=False) + "\n" for i, text in enumerate(TEXTS))
+LINES = "".join(
+    json.dumps({"id": i, "text": text}, ensure_ascii=False) + "\n" for i, text in enumerate(TEXTS)
+)
 FILES = {
     "comma.csv": table().encode(),
     "semicolon.csv": table(delimiter=";").encode(),
@@ -52,7 +56,9 @@ FILES = {
     "windows.CSV": table(lineterminator="\r\n").encode("cp1252"),
     "packed.csv.gz": gzip.compress(table().encode()),
     "strings.json": json.dumps(TEXTS).encode(),
-    "objects.JSON": json.dumps([{"Text": text, "source": "web"} for text in TEXTS], indent=1).encode("utf-16"),
+    "objects.JSON": json.dumps(
+        [{"Text": text, "source": "web"} for text in TEXTS], indent=1
+    ).encode("utf-16"),
     "lines.jsonl": LINES.encode(),
     "blank.jsonl": ("\n" + LINES.replace("\n", "\r\n \r\n")).encode("utf-8-sig"),
     "packed.jsonl.GZ": gzip.compress(LINES.encode()),
@@ -69,32 +75,71 @@ def test_every_form_gives_the_same_texts(tmp_path, name):
     assert read(tmp_path, name, FILES[name]) == TEXTS
 
 
-@settings(deadline=None, derandomize=True, database=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(
-    texts=st.lists(st.text("ab é,;\t\"'\r\n€\u2028", min_size=1).filter(str.strip), min_size=1, max_size=40),
+    texts=st.lists(
+        st.text("ab é,;\t\"'\r\n€\u2028", min_size=1).filter(str.strip), min_size=1, max_size=40
+    ),
     delimiter=st.sampled_from(",;\t"),
     header=st.sampled_from([["text"], ["id", "text"]]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_any_table_round_trips(tmp_path, texts, delimiter, header, encoding):
-    assert read(tmp_path, "any.csv", table(texts, delimiter, header, lineterminator="\r\n").encode(encoding)) == texts
+    assert (
+        read(
+            tmp_path,
+            "any.csv",
+            table(texts, delimiter, header, lineterminator="\r\n").encode(encoding),
+        )
+        == texts
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "content", "column", "wanted"),
     [
-        ("a.txt", "One \r\n\r\nTwo, too\u2028still two\r\n", None, ["One", "Two, too\u2028still two"]),
+        (
+            "a.txt",
+            "One \r\n\r\nTwo, too\u2028still two\r\n",
+            None,
+            ["One", "Two, too\u2028still two"],
+        ),
         ("a.csv", "review\nGood film.\nNot for me.\n", None, ["Good film.", "Not for me."]),
         ("a.csv", "Title\nid;Full Review\n1;Good, yes\n", "full review", ["Good, yes"]),
-        ("a.csv", '"3","A title","The body."\n"1","Another","More."\n', "3", ["The body.", "More."]),
+        (
+            "a.csv",
+            '"3","A title","The body."\n"1","Another","More."\n',
+            "3",
+            ["The body.", "More."],
+        ),
         ("a.csv", 'id, text\n1, "Good, yes"\n2, Fine\n', None, ["Good, yes", "Fine"]),
         ("a.jsonl", '{"id": 1, "body": "x"}\n{"id": 2, "body": null}\n', None, ["x", ""]),
-        ("a.jsonl", '{"title": "a"}\n{"title": "b", "text": "x"}\n{"Text": "y"}\n', None, ["", "x", "y"]),
+        (
+            "a.jsonl",
+            '{"title": "a"}\n{"title": "b", "text": "x"}\n{"Text": "y"}\n',
+            None,
+            ["", "x", "y"],
+        ),
         ("a.jsonl", '{"id": 1}\n{"id": 2, "body": "x"}\n', "body", ["", "x"]),
-        ("a.jsonl", '{"body": "x", "score": 0.5}\n{"body": 1.10}\n{"body": NaN}\n', None, ["x", "1.10", ""]),
+        (
+            "a.jsonl",
+            '{"body": "x", "score": 0.5}\n{"body": 1.10}\n{"body": NaN}\n',
+            None,
+            ["x", "1.10", ""],
+        ),
         ("a.csv", 'id,text\r\n1,"a\r\nb\rc\nd "\r\n2,text\r\n', None, ["a\r\nb\rc\nd ", "text"]),
         ("a.csv", "id,text\r1,a\r2,b\r", None, ["a", "b"]),
-        ("a.csv", "review\nGood film.\ntext\nNot for me.\n", None, ["Good film.", "text", "Not for me."]),
+        (
+            "a.csv",
+            "review\nGood film.\ntext\nNot for me.\n",
+            None,
+            ["Good film.", "text", "Not for me."],
+        ),
         ("a.csv", "kind,body\ntext,Rain\nphoto,body\n", "body", ["Rain", "body"]),
         ("a.csv", "Author,Jane\n\nid,text\n1,a\n", None, ["a"]),
         ("a.csv", "Exported,2024-05-01\nid,text\n1,a\n", None, ["a"]),
@@ -133,9 +178,17 @@ def test_other_layouts(tmp_path, name, content, column, wanted):
         ("a.csv", "1,photo,A street\n2,text,Rain\n3,photo,Sun\n", "number from 1 to 3"),
         ("a.csv", "1,text,A street\n2,text,Rain\n", "number from 1 to 3"),
         ("a.csv", "Full review\nGood film\ntext\nNot for me\n", "--column"),
-        ("a.jsonl", '{"title": "a", "body": null}\n{"title": "b", "body": "c"}\n', "'title', 'body'"),
-        pytest.param("a.jsonl", '{"title": "a"}\n' * 300 + '{"text": "b"}\n', "later ones", id="late text"),
-        pytest.param("a.jsonl", '"a"\n' + "[" * 50_000, "Line 2 .* nested too deeply", id="deep lines"),
+        (
+            "a.jsonl",
+            '{"title": "a", "body": null}\n{"title": "b", "body": "c"}\n',
+            "'title', 'body'",
+        ),
+        pytest.param(
+            "a.jsonl", '{"title": "a"}\n' * 300 + '{"text": "b"}\n', "later ones", id="late text"
+        ),
+        pytest.param(
+            "a.jsonl", '"a"\n' + "[" * 50_000, "Line 2 .* nested too deeply", id="deep lines"
+        ),
         pytest.param("a.json", '[{"text":' * 50_000, "nested too deeply", id="deep json"),
         ("a.txt.gz", b"not gzip", "Cannot read"),
         ("a.parquet", b"not parquet", "Cannot read"),
@@ -149,7 +202,12 @@ def test_an_unreadable_file_names_its_cause(tmp_path, name, content, cause):
 
 def test_a_folder_gives_a_text_per_file_in_order(tmp_path):
     (tmp_path / "sub").mkdir()
-    for name, text in {"b.txt": "two\nlines\n", "a.TXT": "one", "sub/c.md": "three", ".hidden.txt": "no"}.items():
+    for name, text in {
+        "b.txt": "two\nlines\n",
+        "a.TXT": "one",
+        "sub/c.md": "three",
+        ".hidden.txt": "no",
+    }.items():
         (tmp_path / name).write_text(text)
     assert list(read_texts(tmp_path)) == ["one", "two\nlines", "three"]
 
@@ -172,7 +230,9 @@ def test_parquet_as_a_file_and_as_a_hub_data_set(tmp_path, monkeypatch):
 
 def test_leaving_a_stream_early_does_not_hang(tmp_path, folder):
     (tmp_path / "set").mkdir()
-    pd.DataFrame({"text": passages(1000) * 5}).to_parquet(tmp_path / "set" / "train.parquet", row_group_size=50)
+    pd.DataFrame({"text": passages(1000) * 5}).to_parquet(
+        tmp_path / "set" / "train.parquet", row_group_size=50
+    )
     done = run_pga("measure", folder, "--texts", "hf:set", "-n", 20, "-k", 4, cwd=tmp_path)
     assert done.returncode == 0 and "texts: hf:set" in done.stdout
 
@@ -188,32 +248,47 @@ def test_a_large_file_is_read_only_as_far_as_needed(tmp_path):
 
 
 def contexts(texts, **options):
-    return choose_contexts(texts, [tiny_tokenizer()], Options(**{"min_tokens": 5, "max_tokens": 20} | options))[0]
+    return choose_contexts(
+        texts, [tiny_tokenizer()], Options(**{"min_tokens": 5, "max_tokens": 20} | options)
+    )[0]
 
 
 def test_a_long_document_is_not_tokenised_whole(monkeypatch):
     tokenizer, text, lengths = tiny_tokenizer(), passages(1)[0], []
     wanted, encode = tokenizer.encode(text)[:20], tokenizer.encode
-    monkeypatch.setattr(tokenizer, "encode", lambda text, **more: lengths.append(len(text)) or encode(text, **more))
+    monkeypatch.setattr(
+        tokenizer, "encode", lambda text, **more: lengths.append(len(text)) or encode(text, **more)
+    )
     assert contexts([text * 25_000]).ids == [wanted] and max(lengths) < 5000
 
 
 def test_one_bos_and_no_eos_for_text_ids_and_chats():
     plain = tiny_tokenizer().encode("user: Hello there\n")[:-1]
-    items = ["user: Hello there\n", "<s>user: Hello there\n", plain, [{"role": "user", "content": "Hello there"}]]
+    items = [
+        "user: Hello there\n",
+        "<s>user: Hello there\n",
+        plain,
+        [{"role": "user", "content": "Hello there"}],
+    ]
     assert contexts(items).ids == [plain] * 4 and plain.count(0) == 1 and 1 not in plain
 
 
 def test_short_and_repeated_texts_are_counted():
     found = contexts(["a", *passages(2), "", passages(1)[0], "never read"], n=3)
     assert found.text_index == [1, 2, 4]
-    assert "Of 5 texts" in found.notes[0] and "2 had fewer than 5" in found.notes[0] and "1 of 3" in found.notes[1]
+    assert (
+        "Of 5 texts" in found.notes[0]
+        and "2 had fewer than 5" in found.notes[0]
+        and "1 of 3" in found.notes[1]
+    )
     with pytest.raises(PGAError, match=r"Of 3 texts .* 1 had fewer .* leaves 2, and n is 3"):
         contexts(["a", *passages(2)], n=3)
 
 
 def test_token_ids_that_are_padded_or_of_another_vocabulary():
-    padded = tiny_tokenizer()(["One text.", "A longer text here."], padding=True, add_special_tokens=False).input_ids
+    padded = tiny_tokenizer()(
+        ["One text.", "A longer text here."], padding=True, add_special_tokens=False
+    ).input_ids
     assert "1 contexts end in a padding" in contexts(padded).notes[0]
     with pytest.raises(PGAError, match="different vocabularies"):
         choose_contexts(padded, [tiny_tokenizer(), tiny_tokenizer(280)], Options(min_tokens=1))
@@ -226,23 +301,31 @@ def test_positions_and_distinct_endings():
     assert contexts(texts, position=-2).ids == [ids[:-1] for ids in whole]
     drawn = contexts(texts, position="random").ids
     assert (
-        drawn[:9] == contexts(texts, position="random", n=9).ids != contexts(texts, position="random", n=9, seed=1).ids
+        drawn[:9]
+        == contexts(texts, position="random", n=9).ids
+        != contexts(texts, position="random", n=9, seed=1).ids
     )
-    assert all(ids == full[: len(ids)] and len(ids) >= 5 for ids, full in zip(drawn, whole, strict=True))
+    assert all(
+        ids == full[: len(ids)] and len(ids) >= 5 for ids, full in zip(drawn, whole, strict=True)
+    )
     endings = [ids[-1] for ids in contexts(texts, distinct=True).ids]
     assert endings == list(dict.fromkeys(ids[-1] for ids in whole)) and len(endings) < 30
 
 
 def test_matching_contexts_end_on_the_same_word():
     tokenizers = [tiny_tokenizer(), tiny_tokenizer(280)]
-    a, b = matching_contexts(iter(["", *passages(20)]), tokenizers, Options(n=20, min_tokens=5, max_tokens=30))
+    a, b = matching_contexts(
+        iter(["", *passages(20)]), tokenizers, Options(n=20, min_tokens=5, max_tokens=30)
+    )
     assert tokenizers[0].batch_decode(a.ids) == tokenizers[1].batch_decode(b.ids) and a.ids != b.ids
     assert a.text_index == list(range(1, 21)) and max(map(len, a.ids + b.ids)) <= 30
 
 
 def test_no_text_that_we_write_is_a_formula():
     texts = ["=1+1", " +1", "-x", "@a", "\t=1", "a\r=1", 'say "hi"\r\n=2']
-    rows = list(csv.reader(io.StringIO(csv_text(pd.DataFrame({"text": texts, "z": -1.5})), newline="")))
+    rows = list(
+        csv.reader(io.StringIO(csv_text(pd.DataFrame({"text": texts, "z": -1.5})), newline=""))
+    )
     assert rows[1:] == [[f"'{text}" if i < 5 else text, "-1.5"] for i, text in enumerate(texts)]
 
 
@@ -291,7 +374,9 @@ def test_remembered_contexts_follow_the_encoding(tmp_path, folder):
 
     clean = extracted("utf-8")
     windows = extracted("cp1252")
-    assert windows.ids == clean.ids and "cp1252" in windows.notes[0] and extracted("cp1252") == windows
+    assert (
+        windows.ids == clean.ids and "cp1252" in windows.notes[0] and extracted("cp1252") == windows
+    )
     assert extracted("utf-8") == clean and clean.notes == ()
     assert extracted("cp1252", encoding="cp1251").ids != clean.ids
 
@@ -307,9 +392,17 @@ def test_a_fault_beyond_the_texts_that_are_needed_does_no_harm(tmp_path):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.parquet"])
 def test_tool_calls_reach_the_template_as_written(tmp_path, name):
     tokenizer = copy.deepcopy(tiny_tokenizer())
-    tokenizer.chat_template = "{% for m in messages %}{{ m | dictsort | tojson(sort_keys=true) }}{% endfor %}"
-    calls = [{"name": "weather", "arguments": arguments} for arguments in ({"lat": 1.25e-3}, {"city": "Oslo"})]
-    chats = [[{"role": "user", "content": "Rain?"}, {"role": "assistant", "tool_calls": [call]}] for call in calls]
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ m | dictsort | tojson(sort_keys=true) }}{% endfor %}"
+    )
+    calls = [
+        {"name": "weather", "arguments": arguments}
+        for arguments in ({"lat": 1.25e-3}, {"city": "Oslo"})
+    ]
+    chats = [
+        [{"role": "user", "content": "Rain?"}, {"role": "assistant", "tool_calls": [call]}]
+        for call in calls
+    ]
     records = [{"messages": chat} for chat in chats]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
     (tmp_path / "a.json").write_text(json.dumps(records))

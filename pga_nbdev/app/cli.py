@@ -26,8 +26,15 @@ from ..core.files import check_writable, csv_text
 from ..core.options import _SCORING, Options
 
 # %% ../../nbs/app/90_cli.ipynb #734be804
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
-_cache = typer.Typer(no_args_is_help=True, help="See or clear the cached states. PGA_CACHE sets their folder.")
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="rich",
+)
+_cache = typer.Typer(
+    no_args_is_help=True, help="See or clear the cached states. PGA_CACHE sets their folder."
+)
 
 
 class _Format(StrEnum):
@@ -44,7 +51,9 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _about(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
 ) -> None:
     "Subspace PGA: is a language model's geometry organised for prediction?"
 
@@ -57,51 +66,83 @@ def _shared(
     texts: Annotated[
         str,
         _option(
-            "Texts", "builtin, openwebtext, hf:DATASET\\[:CONFIG\\[:SPLIT]], a file or a folder.", metavar="SOURCE"
+            "Texts",
+            "builtin, openwebtext, hf:DATASET\\[:CONFIG\\[:SPLIT]], a file or a folder.",
+            metavar="SOURCE",
         ),
     ] = "builtin",
-    column: Annotated[str | None, _option("Texts", "The column or field that holds the text.", metavar="NAME")] = None,
+    column: Annotated[
+        str | None, _option("Texts", "The column or field that holds the text.", metavar="NAME")
+    ] = None,
     encoding: Annotated[
-        str | None, _option("Texts", "The files' encoding, such as cp1252.", metavar="NAME", show_default="detected")
+        str | None,
+        _option(
+            "Texts", "The files' encoding, such as cp1252.", metavar="NAME", show_default="detected"
+        ),
     ] = None,
     n: Annotated[int, _option("Texts", "How many contexts.", "-n", "--n")] = 1000,
     min_tokens: Annotated[int, _option("Texts", "Skip shorter texts.")] = 64,
     max_tokens: Annotated[int, _option("Texts", "Cut texts here.")] = 512,
-    position: Annotated[str, _option("Texts", "The token to measure: last, random, or an index from 0.")] = "last",
-    distinct: Annotated[bool, _option("Texts", "Use one context per last token.", "--distinct")] = False,
+    position: Annotated[
+        str, _option("Texts", "The token to measure: last, random, or an index from 0.")
+    ] = "last",
+    distinct: Annotated[
+        bool, _option("Texts", "Use one context per last token.", "--distinct")
+    ] = False,
     k: Annotated[
         float | None,
         _option(
-            "Score", "The subspace's size, or a fraction of the width.", "-k", "--k", show_default="100", metavar="K"
+            "Score",
+            "The subspace's size, or a fraction of the width.",
+            "-k",
+            "--k",
+            show_default="100",
+            metavar="K",
         ),
     ] = None,
     ccr: Annotated[int, _option("Score", "Principal components to remove first.")] = 1,
     n_null: Annotated[int, _option("Score", "Random subspaces to compare with.")] = 100,
-    seed: Annotated[int, _option("Score", "Seeds the subspaces, resamples and random positions.")] = 0,
+    seed: Annotated[
+        int, _option("Score", "Seeds the subspaces, resamples and random positions.")
+    ] = 0,
     layers: Annotated[
         str | None, _option("Score", "Such as 0,4-8. Layer 0 is the embedding.", show_default="all")
     ] = None,
-    readout: Annotated[str, _option("Score", "raw, centered, folded, embedding or fisher.")] = "raw",
+    readout: Annotated[
+        str, _option("Score", "raw, centered, folded, embedding or fisher.")
+    ] = "raw",
     fisher_n: Annotated[int, _option("Score", "Contexts in the Fisher readout's sample.")] = 200,
     fisher_tokens: Annotated[int, _option("Score", "Tokens of each that it takes.")] = 48,
-    site: Annotated[str, _option("Score", "resid, or what each block adds to it: attn or mlp.")] = "resid",
+    site: Annotated[
+        str, _option("Score", "resid, or what each block adds to it: attn or mlp.")
+    ] = "resid",
     null: Annotated[
         str, _option("Score", "uniform (draws), analytic (the same null, by formula) or matched.")
     ] = "uniform",
     bootstrap: Annotated[
-        int, _option("Score", "Add 95% intervals, from at most R rescorings. 20 is enough.", metavar="R")
+        int,
+        _option(
+            "Score", "Add 95% intervals, from at most R rescorings. 20 is enough.", metavar="R"
+        ),
     ] = 0,
     basis: Annotated[
-        Path | None, _option("Score", "Your own subspace, (d, k) or (layers, d, k).", metavar="FILE.npy")
+        Path | None,
+        _option("Score", "Your own subspace, (d, k) or (layers, d, k).", metavar="FILE.npy"),
     ] = None,
-    revision: Annotated[str | None, _option("Model", "A hub branch, tag or commit. MODEL@REV does the same.")] = None,
+    revision: Annotated[
+        str | None, _option("Model", "A hub branch, tag or commit. MODEL@REV does the same.")
+    ] = None,
     device: Annotated[str, _option("Model", "auto, cpu, cuda or cuda:N.")] = "auto",
     precision: Annotated[str, _option("Model", "float32, mixed or bfloat16.")] = "float32",
     trust_remote_code: Annotated[
         bool, _option("Model", "Run code from the model's repository.", "--trust-remote-code")
     ] = False,
-    no_cache: Annotated[bool, _option("Model", "Neither read nor write cached states.", "--no-cache")] = False,
-    out: Annotated[Path | None, _option("Output", "Save tables, plot and settings here.", metavar="DIR")] = None,
+    no_cache: Annotated[
+        bool, _option("Model", "Neither read nor write cached states.", "--no-cache")
+    ] = False,
+    out: Annotated[
+        Path | None, _option("Output", "Save tables, plot and settings here.", metavar="DIR")
+    ] = None,
     format: Annotated[_Format, _option("Output", "What to print.")] = _Format.table,
 ) -> None: ...
 
@@ -113,14 +154,18 @@ def _read_basis(path: Path) -> Any:
     import numpy as np
 
     try:
-        with np.errstate(over="ignore"):  # mapping the file holds its header against its size, and reads nothing
+        with np.errstate(
+            over="ignore"
+        ):  # mapping the file holds its header against its size, and reads nothing
             mapped = np.lib.format.open_memmap(path, mode="r")
     except Exception as error:  # a damaged header raises whatever Python's parser does
         raise PGAError(
             f"Cannot read the basis {path}. It must be one whole array of numbers, saved with numpy.save."
         ) from error
     if mapped.size > _MAX_BASIS:
-        raise PGAError(f"The basis {path} has shape {mapped.shape}, above the limit of {_MAX_BASIS:,} numbers.")
+        raise PGAError(
+            f"The basis {path} has shape {mapped.shape}, above the limit of {_MAX_BASIS:,} numbers."
+        )
     return np.array(mapped)
 
 
@@ -130,25 +175,44 @@ def _study(command: Callable[..., None], without: Iterable[str] = ()) -> None:
     def run(no_cache: bool, basis: Path | None, **given: Any) -> None:
         if isinstance(k := given.get("k"), float) and k.is_integer():
             given["k"] = int(k)
-        Options.of(given, ignore=("texts", "out", "format", *(p.name for p in own)))  # before any slow import
+        Options.of(
+            given, ignore=("texts", "out", "format", *(p.name for p in own))
+        )  # before any slow import
         if given["out"]:
             check_writable(Path(os.path.expanduser(given["out"])))
         command(cache=not no_cache, basis=_read_basis(basis) if basis else None, **given)
 
-    shared = {name: p for name, p in inspect.signature(_shared).parameters.items() if name not in without}
+    shared = {
+        name: p for name, p in inspect.signature(_shared).parameters.items() if name not in without
+    }
     own = [
-        p for p in inspect.signature(command).parameters.values() if p.name not in shared and p.kind != p.VAR_KEYWORD
+        p
+        for p in inspect.signature(command).parameters.values()
+        if p.name not in shared and p.kind != p.VAR_KEYWORD
     ]
     run.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared.values())}
+    run.__annotations__ = {
+        parameter.name: parameter.annotation for parameter in (*own, *shared.values())
+    }
     app.command(command.__name__.lstrip("_"), help=command.__doc__)(run)
 
 
-def _print(format: _Format, text: str, table: Any, data: Any, notes: list[str], save: Callable[[], str] | None) -> None:
+def _print(
+    format: _Format,
+    text: str,
+    table: Any,
+    data: Any,
+    notes: list[str],
+    save: Callable[[], str] | None,
+) -> None:
     if format == _Format.csv:  # the other two formats carry their notes
         for message in notes:
             note(message)
-    shown = {"table": text, "csv": csv_text(table).removesuffix("\n"), "json": json.dumps(data, indent=2)}
+    shown = {
+        "table": text,
+        "csv": csv_text(table).removesuffix("\n"),
+        "json": json.dumps(data, indent=2),
+    }
     try:
         print(shown[format], flush=True)
     finally:
@@ -173,7 +237,8 @@ def _measure(
     from pga_nbdev.studies.measurement import measure_all
 
     profiles = measure_all(models, **given)
-    several, data = len(profiles) > 1, [profile.to_dict() for profile in profiles]
+    several = len(profiles) > 1
+    data = [profile.to_dict() for profile in profiles]
     table = pd.concat([p.table for p in profiles], keys=[p.name for p in profiles], names=["model"])
     notes = [f"{profile.name}: {message}" for profile in profiles for message in profile.notes]
     text = "\n\n".join(map(repr, profiles))
@@ -183,13 +248,21 @@ def _measure(
         return f"Saved the tables and profile.png in {out}"
 
     _print(
-        format, text, table.reset_index(0, drop=not several), data if several else data[0], notes, save if out else None
+        format,
+        text,
+        table.reset_index(0, drop=not several),
+        data if several else data[0],
+        notes,
+        save if out else None,
     )
 
 
 @_study
 def _diagnose(
-    model: Annotated[str, typer.Argument(help=_MODEL_HELP)], out: Path | None, format: _Format, **given: Any
+    model: Annotated[str, typer.Argument(help=_MODEL_HELP)],
+    out: Path | None,
+    format: _Format,
+    **given: Any,
 ) -> None:
     "Can this z be trusted, and why is it negative? With --out, also writes report.html."
     found = pga_nbdev.diagnose(model, **given)
@@ -200,10 +273,14 @@ def _diagnose(
 @_study
 def _compare(
     a: Annotated[str, typer.Argument(help=_MODEL_HELP)],
-    b: Annotated[str, typer.Argument(help="The model to compare it with. Differences are B less A.")],
+    b: Annotated[
+        str, typer.Argument(help="The model to compare it with. Differences are B less A.")
+    ],
     out: Path | None,
     format: _Format,
-    precision_b: Annotated[str | None, _option("Model", "B's precision, if not the same as A's.")] = None,
+    precision_b: Annotated[
+        str | None, _option("Model", "B's precision, if not the same as A's.")
+    ] = None,
     **given: Any,
 ) -> None:
     "What changed from model A to model B? Intervals are paired over the contexts."
@@ -215,11 +292,16 @@ def _compare(
 @partial(_study, without=_SCORING)
 def _ablate(
     model: Annotated[str, typer.Argument(help=_MODEL_HELP)],
-    layer: Annotated[int, _option("Ablation", "Edit the stream that leaves this layer. 0 is the embedding.")],
+    layer: Annotated[
+        int, _option("Ablation", "Edit the stream that leaves this layer. 0 is the embedding.")
+    ],
     out: Path | None,
     format: _Format,
     components: Annotated[
-        str | None, _option("Ablation", "Principal components to remove, from 1, such as 2-3. Or give --basis.")
+        str | None,
+        _option(
+            "Ablation", "Principal components to remove, from 1, such as 2-3. Or give --basis."
+        ),
     ] = None,
     **given: Any,
 ) -> None:
@@ -228,10 +310,19 @@ def _ablate(
     from pga_nbdev.results.profile import describe_run, format_table, records
     from pga_nbdev.studies._ablation import ablation_of
 
-    table, run = ablation_of(model, given.pop("texts"), layer, given.pop("basis"), components, None, given)
+    table, run = ablation_of(
+        model, given.pop("texts"), layer, given.pop("basis"), components, None, given
+    )
     removed = f"components {components}" if components else f"a basis of rank {run['rank']}"
     heading = f"{run['model']}, layer {layer}, without {removed}\n{describe_run(run)}"
-    text = "\n".join([heading, "", format_table(table).to_string(index=False), *(f"Note: {n}" for n in run["notes"])])
+    text = "\n".join(
+        [
+            heading,
+            "",
+            format_table(table).to_string(index=False),
+            *(f"Note: {n}" for n in run["notes"]),
+        ]
+    )
 
     def save() -> str:
         save_result(str(out), {"ablation.csv": csv_text(table), "run.json": json.dumps(run)})
@@ -242,18 +333,32 @@ def _ablate(
 # %% ../../nbs/app/90_cli.ipynb #7ec4873b
 @app.command("reproduce")
 def _reproduce(
-    profile: Annotated[str, typer.Option(help="ci, cpu, paper, or one of your own.", metavar="NAME")] = "cpu",
-    settings: Annotated[Path | None, typer.Option(help="Your own profiles.", metavar="FILE")] = None,
-    only: Annotated[list[str] | None, typer.Option(help="Run this notebook. Repeat for more.", metavar="NAME")] = None,
-    models: Annotated[
-        list[str] | None, typer.Option(help="Compute only this model. Repeat for more.", metavar="ID")
+    profile: Annotated[
+        str, typer.Option(help="ci, cpu, paper, or one of your own.", metavar="NAME")
+    ] = "cpu",
+    settings: Annotated[
+        Path | None, typer.Option(help="Your own profiles.", metavar="FILE")
     ] = None,
-    texts: Annotated[str | None, typer.Option(help="In place of the profile's texts.", metavar="SOURCE")] = None,
-    ag_news: Annotated[str | None, typer.Option(help="A hub data set or the headerless CSV.", metavar="SOURCE")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(help="Run this notebook. Repeat for more.", metavar="NAME")
+    ] = None,
+    models: Annotated[
+        list[str] | None,
+        typer.Option(help="Compute only this model. Repeat for more.", metavar="ID"),
+    ] = None,
+    texts: Annotated[
+        str | None, typer.Option(help="In place of the profile's texts.", metavar="SOURCE")
+    ] = None,
+    ag_news: Annotated[
+        str | None, typer.Option(help="A hub data set or the headerless CSV.", metavar="SOURCE")
+    ] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
-    precision: Annotated[str | None, typer.Option(help="float32, mixed or bfloat16, for every model.")] = None,
+    precision: Annotated[
+        str | None, typer.Option(help="float32, mixed or bfloat16, for every model.")
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="Where results go.", metavar="DIR", show_default="runs/PROFILE")
+        Path | None,
+        typer.Option(help="Where results go.", metavar="DIR", show_default="runs/PROFILE"),
     ] = None,
     executor: Annotated[str, typer.Option(help="inline, local or slurm.")] = "inline",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and stop.")] = False,
@@ -282,7 +387,9 @@ def _list_cache() -> None:
 
 @_cache.command("clear")
 def _clear_cache(
-    model: Annotated[str | None, typer.Argument(help="A name or fingerprint from the list.")] = None,
+    model: Annotated[
+        str | None, typer.Argument(help="A name or fingerprint from the list.")
+    ] = None,
 ) -> None:
     "Remove one model's cached states, or all. Downloaded weights and saved runs stay."
     from pga_nbdev.models.cache import clear_cache
@@ -301,18 +408,26 @@ def _run() -> None:
         finally:
             print(end="", flush=True)
     except MemoryError:
-        raise PGAError("Out of memory. Lower -n, --n-null or --max-tokens, or use a larger machine.") from None
+        raise PGAError(
+            "Out of memory. Lower -n, --n-null or --max-tokens, or use a larger machine."
+        ) from None
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again as it exits
-        raise PGAError(f"Cannot write to {error.filename or 'standard output'}: {error.strerror}.") from error
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # or Python tries again as it exits
+        raise PGAError(
+            f"Cannot write to {error.filename or 'standard output'}: {error.strerror}."
+        ) from error
 
 
 def main() -> None:
     "The `pga` program."
     status: Any = 0
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows, or an ASCII locale, lacks some of our signs
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # a pipe on Windows, or an ASCII locale, lacks some of our signs
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run()

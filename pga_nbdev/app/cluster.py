@@ -39,24 +39,36 @@ def check_executor(executor: str) -> None:
     if executor not in ("inline", "local", "slurm"):
         raise PGAError(f"executor must be inline, local or slurm, not {executor!r}.")
     if executor == "slurm" and not shutil.which("sbatch"):
-        raise PGAError("There is no sbatch on this machine. Run from a Slurm login node, or use --executor inline.")
+        raise PGAError(
+            "There is no sbatch on this machine. Run from a Slurm login node, or use --executor inline."
+        )
 
 
 def _submitter(executor: str, settings: Settings, model: str, folder: Path) -> Any:
     submitit = require("submitit", "paper")
     gpus, cpus, memory, minutes = (
-        settings.numbers(f"slurm_{key}", model=model)[0] for key in ("gpus", "cpus", "memory_gb", "minutes")
+        settings.numbers(f"slurm_{key}", model=model)[0]
+        for key in ("gpus", "cpus", "memory_gb", "minutes")
     )
     if executor == "slurm":
         submitter = submitit.AutoExecutor(folder, cluster="slurm", slurm_max_num_timeout=20)
-        wanted = {"slurm_partition": settings.get("slurm_partition", model=model), "gpus_per_node": gpus}
+        wanted = {
+            "slurm_partition": settings.get("slurm_partition", model=model),
+            "gpus_per_node": gpus,
+        }
         submitter.update_parameters(
             name="pga", cpus_per_task=cpus, mem_gb=memory, **{k: v for k, v in wanted.items() if v}
         )
     else:
         submitter = submitit.LocalExecutor(folder, max_num_timeout=20)
-        visible = [int(gpu) for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",") if gpu.isdecimal()]
-        submitter.update_parameters(visible_gpus=visible, gpus_per_node=len(visible))  # or it would hide them
+        visible = [
+            int(gpu)
+            for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")
+            if gpu.isdecimal()
+        ]
+        submitter.update_parameters(
+            visible_gpus=visible, gpus_per_node=len(visible)
+        )  # or it would hide them
     submitter.update_parameters(timeout_min=minutes)
     return submitter
 
@@ -66,11 +78,14 @@ def _announced(name: str, step: Step) -> str | None:
     return step()
 
 
-def run_round(steps: Mapping[str, Step], executor: str, settings: Settings, folder: Path) -> list[str]:
+def run_round(
+    steps: Mapping[str, Step], executor: str, settings: Settings, folder: Path
+) -> list[str]:
     "Run named steps to the end, whether or not some fail. Gives the failures."
     if executor == "inline":
         return list(filter(None, (_announced(name, step) for name, step in steps.items())))
-    errors, jobs = require("submitit.core.utils", "paper"), {}
+    errors = require("submitit.core.utils", "paper")
+    jobs = {}
 
     def submit(name: str) -> Any:
         try:

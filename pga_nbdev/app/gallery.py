@@ -14,12 +14,12 @@ from typing import Any
 import pandas as pd
 
 from ..core.files import write_files
+from ..reproduction._analyses import STAMP
+from ..reproduction._article import ABOUT, describe_sample, digest, markdown_table
+from ..reproduction._rows import whole_rows
 from ..results.profile import FORMAT_VERSION, library_versions, records
 from ..results.published import STATUSES
 from ..results.theme import short_name
-from ..studies._rows import whole_rows
-from ..studies.chapter import ABOUT, describe_sample, digest, markdown_table
-from ..studies.ledger import STAMP
 
 # %% ../../nbs/app/94_gallery.ipynb #f7e32731
 TITLES = {
@@ -52,10 +52,16 @@ def _table(path: Path) -> str:
     table = pd.read_csv(path)
     if "model" not in table or table.empty:
         return "Not run."
-    shown = table.drop(columns=[*ABOUT[1:], "status"], errors="ignore").assign(model=table.model.map(short_name))
+    shown = table.drop(columns=[*ABOUT[1:], "status"], errors="ignore").assign(
+        model=table.model.map(short_name)
+    )
     shown[""] = table.status.where(table.status != "ok", "").str.split(":").str[0]
     text = f"{markdown_table(shown)}\n\n{describe_sample(table[table.status == 'ok'])}"
-    return f"<details><summary>{len(table)} rows</summary>\n\n{text}\n\n</details>" if len(table) > 26 else text
+    return (
+        f"<details><summary>{len(table)} rows</summary>\n\n{text}\n\n</details>"
+        if len(table) > 26
+        else text
+    )
 
 
 def provenance(out: Path, profile: str) -> dict[str, Any]:
@@ -66,13 +72,20 @@ def provenance(out: Path, profile: str) -> dict[str, Any]:
         rows = rows.drop_duplicates("model")
         if cut:  # its earlier entry stays, as that may be what shows the cut
             with suppress(OSError, ValueError, KeyError, TypeError):
-                analyses[path.stem] = json.loads((out / "provenance.json").read_bytes())["analyses"][path.stem]
+                analyses[path.stem] = json.loads((out / "provenance.json").read_bytes())[
+                    "analyses"
+                ][path.stem]
             continue
         analyses[path.stem] = {
             "digest": digest(path),
             "models": records(rows.filter(["model", "fingerprint", *STAMP, "status"])),
         }
-    return {"format_version": FORMAT_VERSION, "profile": profile, "versions": library_versions(), "analyses": analyses}
+    return {
+        "format_version": FORMAT_VERSION,
+        "profile": profile,
+        "versions": library_versions(),
+        "analyses": analyses,
+    }
 
 
 def gallery(out: Path, profile: str) -> str:
@@ -85,18 +98,27 @@ def gallery(out: Path, profile: str) -> str:
     ]
     if (out / "claims.csv").exists():
         counts = pd.read_csv(out / "claims.csv").status.value_counts()
-        parts.append(f"[The paper's claims](claims.csv): {', '.join(f'{counts.get(s, 0)} {s}' for s in STATUSES)}.")
+        parts.append(
+            f"[The paper's claims](claims.csv): {', '.join(f'{counts.get(s, 0)} {s}' for s in STATUSES)}."
+        )
     for name, title in TITLES.items():
         data = ", ".join(
-            f"[{path.name}]({path.name})" for path in sorted(out.glob(f"{name}[._]*")) if path.suffix != ".png"
+            f"[{path.name}]({path.name})"
+            for path in sorted(out.glob(f"{name}[._]*"))
+            if path.suffix != ".png"
         )
         if (out / f"{name}.png").exists():
             parts += [f"## {title}", f"![{title}]({name}.png)", data]
         elif data:
             parts += [f"## {title}", _table(out / f"{name}.csv"), data]
-    others = [path for path in sorted(out.glob("*.csv")) if path.stem.split("_")[0] not in {*TITLES, "claims"}]
+    others = [
+        path
+        for path in sorted(out.glob("*.csv"))
+        if path.stem.split("_")[0] not in {*TITLES, "claims"}
+    ]
     for path in others:
-        title, picture = path.stem.replace("_", " ").capitalize(), path.with_suffix(".png")
+        title = path.stem.replace("_", " ").capitalize()
+        picture = path.with_suffix(".png")
         shown = f"![{title}]({picture.name})" if picture.exists() else _table(path)
         parts += [f"## {title}", shown, f"[{path.name}]({path.name})"]
     return "\n\n".join(parts) + "\n"
@@ -106,5 +128,8 @@ def write_gallery(out: Path, profile: str) -> None:
     "Write README.md and provenance.json."
     write_files(
         out,
-        {"README.md": gallery(out, profile), "provenance.json": json.dumps(provenance(out, profile), indent=1) + "\n"},
+        {
+            "README.md": gallery(out, profile),
+            "provenance.json": json.dumps(provenance(out, profile), indent=1) + "\n",
+        },
     )

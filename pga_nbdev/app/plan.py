@@ -18,8 +18,8 @@ from ..core.errors import ModelUnavailable, PGAError
 from ..core.settings import Settings, project_file
 from ..models.labelled import labelled_texts
 from ..models.texts import read_texts
-from ..studies.jobs import Need
-from ..studies.ledger import Analysis
+from ..reproduction._analyses import Analysis
+from ..reproduction._jobs import Need
 
 # %% ../../nbs/app/91_plan.ipynb #19684ec0
 def notebook_name(path: Path) -> str:
@@ -32,30 +32,53 @@ def choose_notebooks(only: Sequence[str] = ()) -> list[Path]:
     paths = sorted(project_file("nbs/paper").glob("[0-9]*.ipynb"))
     if not paths:
         raise PGAError("This installation lacks the paper's notebooks. Install pga_nbdev again.")
-    names = {name: path for path in paths for name in (path.name, path.stem, path.stem[:2], notebook_name(path))}
+    names = {
+        name: path
+        for path in paths
+        for name in (path.name, path.stem, path.stem[:2], notebook_name(path))
+    }
     wanted = [name for text in only for name in text.replace(",", " ").split()]
     if unknown := [name for name in wanted if name not in names]:
-        raise PGAError(f"There is no notebook {unknown[0]!r}. They are {', '.join(map(notebook_name, paths))}.")
+        raise PGAError(
+            f"There is no notebook {unknown[0]!r}. They are {', '.join(map(notebook_name, paths))}."
+        )
     return sorted({names[name] for name in wanted}) or paths
 
 
 def _modules(notebooks: Iterable[Path]) -> list[ModuleType]:
-    names = [[f"pga_nbdev.paper.{prefix}{notebook_name(path)}" for prefix in ("_", "")] for path in notebooks]
+    names = [
+        [f"pga_nbdev.paper.{prefix}{notebook_name(path)}" for prefix in ("_", "")]
+        for path in notebooks
+    ]
     return [import_module(private if find_spec(private) else public) for private, public in names]
 
 
 def analyses_of(notebooks: Iterable[Path]) -> list[Analysis]:
     "The analyses that the notebooks use, each once."
-    return list({analysis.name: analysis for module in _modules(notebooks) for analysis in module.ANALYSES}.values())
+    return list(
+        {
+            analysis.name: analysis
+            for module in _modules(notebooks)
+            for analysis in module.ANALYSES
+        }.values()
+    )
 
 
 def _piece(need: Need) -> tuple[str, str, str]:
     return need.owner.model, need.contexts, need.task
 
 
-def model_work(notebooks: Iterable[Path], settings: Settings, out: Path | None = None) -> list[Need]:
+def model_work(
+    notebooks: Iterable[Path], settings: Settings, out: Path | None = None
+) -> list[Need]:
     "What the notebooks need, each piece once, less what is finished in `out`."
-    return list({_piece(need): need for module in _modules(notebooks) for need in module.needs(settings, out)}.values())
+    return list(
+        {
+            _piece(need): need
+            for module in _modules(notebooks)
+            for need in module.needs(settings, out)
+        }.values()
+    )
 
 
 def work_by_model(needs: Iterable[Need]) -> dict[str, list[Need]]:
@@ -64,7 +87,10 @@ def work_by_model(needs: Iterable[Need]) -> dict[str, list[Need]]:
     for need in needs:
         groups.setdefault(need.owner.model, []).append(need)
     order = {"loss": 0, "states": 1, "interventions": 2}
-    return {name: sorted(own, key=lambda n: (order.get(n.task, 3), -n.job.number("n"))) for name, own in groups.items()}
+    return {
+        name: sorted(own, key=lambda n: (order.get(n.task, 3), -n.job.number("n")))
+        for name, own in groups.items()
+    }
 
 
 def check_sources(needs: Iterable[Need]) -> None:
@@ -88,18 +114,33 @@ def _cached(need: Need) -> str:
         return "unknown"
 
 
-def plan_table(settings: Settings, notebooks: Sequence[Path], out: Path) -> tuple[pd.DataFrame, dict[str, str]]:
+def plan_table(
+    settings: Settings, notebooks: Sequence[Path], out: Path
+) -> tuple[pd.DataFrame, dict[str, str]]:
     "A row per piece of model work, and the reason for each model that cannot be had."
-    pending, rows, unavailable = set(map(_piece, model_work(notebooks, settings, out))), [], {}
+    pending = set(map(_piece, model_work(notebooks, settings, out)))
+    rows = []
+    unavailable = {}
     for name, needs in work_by_model(model_work(notebooks, settings)).items():
         try:
             download = _download(needs[0])
         except ModelUnavailable as error:
-            download, unavailable[name] = "unavailable", str(error)
+            download = "unavailable"
+            unavailable[name] = str(error)
         for need in needs:
             state = "to do" if _piece(need) in pending else "rows finished"
             cached = "unknown" if name in unavailable else _cached(need)
-            rows.append((need.model, need.revision or "main", need.contexts, need.task, state, cached, download))
+            rows.append(
+                (
+                    need.model,
+                    need.revision or "main",
+                    need.contexts,
+                    need.task,
+                    state,
+                    cached,
+                    download,
+                )
+            )
             download = ""
     return pd.DataFrame(
         rows, columns=["model", "revision", "contexts", "task", "state", "cached", "download"]

@@ -26,7 +26,7 @@ from pga_nbdev.app.plan import (
 from ..core.errors import ModelUnavailable, PGAError, note, require
 from ..core.files import check_writable
 from ..core.settings import Settings
-from ..studies.jobs import Need
+from ..reproduction._jobs import Need
 
 # %% ../../nbs/app/95_runner.ipynb #fe6ad739
 def _perform(needs: Sequence[Need]) -> str | None:
@@ -45,7 +45,9 @@ def _perform(needs: Sequence[Need]) -> str | None:
 
 def _print_plan(settings: Settings, notebooks: Sequence[Path], out: Path) -> None:
     table, unavailable = plan_table(settings, notebooks, out)
-    print(f"Profile {settings.profile}, into {out}\nNotebooks: {', '.join(map(notebook_name, notebooks))}\n")
+    print(
+        f"Profile {settings.profile}, into {out}\nNotebooks: {', '.join(map(notebook_name, notebooks))}\n"
+    )
     print(table.to_string(index=False) if len(table) else "No model work is needed.")
     for reason in unavailable.values():
         print(f"Would not be run. {reason}")
@@ -62,26 +64,42 @@ def reproduce(
     dry_run: bool = False,
 ) -> list[str]:
     "Run the paper's notebooks into `out`, by default runs/`profile`. Gives the failures."
-    settings, notebooks = Settings.load(profile, settings_file, overrides, models), choose_notebooks(only)
-    folder, analyses = Path(out or Path("runs", profile)), analyses_of(notebooks)
+    settings = Settings.load(profile, settings_file, overrides, models)
+    notebooks = choose_notebooks(only)
+    folder = Path(out or Path("runs", profile))
+    analyses = analyses_of(notebooks)
     if dry_run:
         _print_plan(settings, notebooks, folder)
         return []
     check_executor(executor)
     check_writable(folder)
-    if (page := folder / "README.md").is_file() and not page.read_bytes().startswith(b"# Figures and tables"):
-        raise PGAError(f"{page} is not from an earlier run, and would be replaced. Choose another folder with --out.")
+    if (page := folder / "README.md").is_file() and not page.read_bytes().startswith(
+        b"# Figures and tables"
+    ):
+        raise PGAError(
+            f"{page} is not from an earlier run, and would be replaced. Choose another folder with --out."
+        )
     require("papermill", "paper")
     check_sources(needs := model_work(notebooks, settings, folder))
     parameters = {"profile": profile, "out": str(folder), "compute": True, "models": list(models)}
-    parameters |= {"settings_file": settings_file and str(settings_file), "overrides": dict(overrides or {})}
-    steps = {path.stem: partial(run_notebook, path, folder / "notebooks" / path.name, parameters) for path in notebooks}
+    parameters |= {
+        "settings_file": settings_file and str(settings_file),
+        "overrides": dict(overrides or {}),
+    }
+    steps = {
+        path.stem: partial(run_notebook, path, folder / "notebooks" / path.name, parameters)
+        for path in notebooks
+    }
     rounds: list[Mapping[str, Step]] = [
         {model: partial(_perform, own) for model, own in work_by_model(needs).items()},
         {name: step for name, step in steps.items() if not name.endswith("_claims")},
         {name: step for name, step in steps.items() if name.endswith("_claims")},
     ]
-    problems = [problem for each in rounds for problem in run_round(each, executor, settings, folder / "jobs")]
+    problems = [
+        problem
+        for each in rounds
+        for problem in run_round(each, executor, settings, folder / "jobs")
+    ]
     write_gallery(folder, profile)
     rows = [analysis.read(folder).query("status != 'ok'") for analysis in analyses]
     for model, status in {
@@ -90,5 +108,7 @@ def reproduce(
         print(f"{model}: {status}")
     for problem in problems:
         note(f"Failed: {problem}")
-    print(f"Figures and tables are in {folder}, with a README.md that shows them and the executed notebooks/.")
+    print(
+        f"Figures and tables are in {folder}, with a README.md that shows them and the executed notebooks/."
+    )
     return problems

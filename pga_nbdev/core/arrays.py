@@ -23,7 +23,9 @@ def _from_torch(value: Any) -> Any:
     if not hasattr(value, "detach"):
         return value
     value = value.detach().cpu()
-    return (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy()
+    return (
+        value.float() if value.is_floating_point() and value.element_size() < 4 else value
+    ).numpy()
 
 
 def as_array(value: Any, name: str, shapes: dict[int, str]) -> Array:
@@ -31,18 +33,24 @@ def as_array(value: Any, name: str, shapes: dict[int, str]) -> Array:
     if isinstance(value, str):
         raise PGAError(f"{name} must be an array, not a string. Read a file with numpy.load first.")
     if any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value])):
-        raise PGAError(f"{name} is a masked array, whose hidden values would be scored. Drop or fill them first.")
+        raise PGAError(
+            f"{name} is a masked array, whose hidden values would be scored. Drop or fill them first."
+        )
     try:
         array = np.asarray(_from_torch(value))
     except (ValueError, TypeError, RuntimeError) as error:
-        raise PGAError(f"{name} is not a rectangular array of numbers: {first_line(error)}") from error
+        raise PGAError(
+            f"{name} is not a rectangular array of numbers: {first_line(error)}"
+        ) from error
     if array.dtype.kind not in "fiub":
         raise PGAError(f"{name} must hold real numbers, not {array.dtype}.")
     if array.ndim not in shapes or not array.size:
         raise PGAError(f"{name} must have shape {' or '.join(shapes.values())}, not {array.shape}.")
     if not (np.isfinite(array.min()) and np.isfinite(array.max())):
         where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
-        raise PGAError(f"{name} holds values that are not finite (NaN or infinity), first at index {where}.")
+        raise PGAError(
+            f"{name} holds values that are not finite (NaN or infinity), first at index {where}."
+        )
     return array
 
 # %% ../../nbs/core/02_arrays.ipynb #f36bf9b9
@@ -60,7 +68,13 @@ def _states_and_unembedding(states: Any, unembedding: Any) -> tuple[Array, Array
     unembedding = as_array(unembedding, "unembedding", {2: "(vocab, d)"})
     _, n, width = states.shape
     if unembedding.shape[1] != width:
-        wrong = "unembedding" if len(unembedding) == width else "states" if n == unembedding.shape[1] else ""
+        wrong = (
+            "unembedding"
+            if len(unembedding) == width
+            else "states"
+            if n == unembedding.shape[1]
+            else ""
+        )
         raise PGAError(
             f"The states have width {width}, so the unembedding must have shape (vocab, {width}), not "
             f"{unembedding.shape}." + (f" Is `{wrong}` transposed?" if wrong else "")

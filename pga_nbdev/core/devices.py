@@ -15,14 +15,18 @@ from .errors import PGAError
 # %% ../../nbs/core/05_devices.ipynb #9512e3cf
 def torch_device(device: str) -> str:
     "The device that `auto`, `cpu`, `cuda` or `cuda:N` stands for here."
-    if device == "cpu" or (device == "auto" and version("torch").endswith("+cpu")):  # spares importing torch
+    if device == "cpu" or (
+        device == "auto" and version("torch").endswith("+cpu")
+    ):  # spares importing torch
         return "cpu"
     import torch
 
     if device == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     if int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
-        raise PGAError(f"torch finds no GPU for device {device!r}. Use --device cpu, or install a CUDA build of torch.")
+        raise PGAError(
+            f"torch finds no GPU for device {device!r}. Use --device cpu, or install a CUDA build of torch."
+        )
     return device
 
 # %% ../../nbs/core/05_devices.ipynb #fd44207f
@@ -33,14 +37,17 @@ def in_batches(work: Callable[[int, int], _Result], total: int, size: int) -> It
     "`work(start, stop)` over `range(total)`, `size` at a time, or fewer once the GPU has run out of memory."
     import torch
 
-    start, size = 0, max(size, 1)
+    start = 0
+    size = max(size, 1)
     while start < total:
         stop = min(start + size, total)
         try:
             result = work(start, stop)
         except torch.OutOfMemoryError as error:
             if stop - start == 1:
-                raise PGAError("The GPU is out of memory. Lower -n or --max-tokens, or use --device cpu.") from error
+                raise PGAError(
+                    "The GPU is out of memory. Lower -n or --max-tokens, or use --device cpu."
+                ) from error
             size = (stop - start) // 2
         else:
             yield result

@@ -46,9 +46,18 @@ _open_bars: list[Any] = []
 @contextmanager
 def progress_bar(total: int, description: str, unit: str = "it") -> Iterator[Any]:
     "A bar with the time left. Quick work shows none, nor does work inside another bar."
-    look: dict[str, Any] = {"mininterval": 0.2 if sys.stderr.isatty() else 10, "smoothing": 0.05, "leave": False}
+    look: dict[str, Any] = {
+        "mininterval": 0.2 if sys.stderr.isatty() else 10,
+        "smoothing": 0.05,
+        "leave": False,
+    }
     with tqdm(
-        total=total, desc=description, unit=unit, delay=2, **look, **{"disable": True} if _open_bars else {}
+        total=total,
+        desc=description,
+        unit=unit,
+        delay=2,
+        **look,
+        **{"disable": True} if _open_bars else {},
     ) as bar:
         _open_bars.append(description)
         try:

@@ -44,7 +44,9 @@ def write_files(folder: Path, files: Mapping[str, bytes | str]) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             for name, content in files.items():
                 with staged[name].open("wb") as file:
-                    file.write(_printable(content).encode() if isinstance(content, str) else content)
+                    file.write(
+                        _printable(content).encode() if isinstance(content, str) else content
+                    )
                     file.flush()
                     os.fsync(file.fileno())
             for name in files:
@@ -62,14 +64,20 @@ def write_files(folder: Path, files: Mapping[str, bytes | str]) -> None:
 def check_writable(folder: Path) -> None:
     "Fail now, not after the work, if results cannot go to `folder`. Creates nothing."
     whole = os.fsencode(folder.absolute())
-    if b"\0" in whole or len(whole) > 3800 or max(len(os.fsencode(part)) for part in folder.absolute().parts) > 255:
+    if (
+        b"\0" in whole
+        or len(whole) > 3800
+        or max(len(os.fsencode(part)) for part in folder.absolute().parts) > 255
+    ):
         raise PGAError(
             f"Cannot write to {str(folder)[:60]!r}…: the name is too long or not valid. "
             "The limits are 255 bytes for a folder's name and 3,800 for the whole path."
         )
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise PGAError(f"Cannot write to {folder}: {nearest} is not a folder that you may write in.")
+        raise PGAError(
+            f"Cannot write to {folder}: {nearest} is not a folder that you may write in."
+        )
 
 # %% ../../nbs/core/03_files.ipynb #09febc55
 def _inert(cell: Any) -> Any:
@@ -79,6 +87,10 @@ def _inert(cell: Any) -> Any:
 def csv_text(table: Any, float_format: str | None = None) -> str:
     "A data frame as CSV in which no text can become a formula."
     text = {name: column.map(_inert) for name, column in table.items() if column.dtype.kind == "O"}
-    written = table.assign(**text).to_csv(index=False, lineterminator="\r\n", float_format=float_format)
+    written = table.assign(**text).to_csv(
+        index=False, lineterminator="\r\n", float_format=float_format
+    )
     # Asking for CRLF makes the writer quote a lone CR; outside quotes, LF alone then ends a row.
-    return '"'.join(part if i % 2 else part.replace("\r\n", "\n") for i, part in enumerate(written.split('"')))
+    return '"'.join(
+        part if i % 2 else part.replace("\r\n", "\n") for i, part in enumerate(written.split('"'))
+    )

@@ -15,7 +15,8 @@ from typing import Any, Self
 from .errors import PGAError
 
 # %% ../../nbs/core/01_options.ipynb #d02e6204
-MIN_CONTEXTS, MAX_CONTEXTS = 4, 20_000
+MIN_CONTEXTS = 4
+MAX_CONTEXTS = 20_000
 MASKED_BELOW = -3.0  # an inner layer with a lower z counts as masked
 _MOST = {"n_null": 100_000, "bootstrap": 10_000}
 _MAX_NULL_BYTES = 8 * 10**9
@@ -27,7 +28,18 @@ CHOICES = {
 }
 
 
-_SCORING = ("k", "ccr", "n_null", "layers", "readout", "null", "bootstrap", "site", "fisher_n", "fisher_tokens")
+_SCORING = (
+    "k",
+    "ccr",
+    "n_null",
+    "layers",
+    "readout",
+    "null",
+    "bootstrap",
+    "site",
+    "fisher_n",
+    "fisher_tokens",
+)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -40,7 +52,9 @@ def whole_number(name: str, value: Any, least: int) -> int:
 def check_count(n: int) -> None:
     "Refuse a number of contexts that cannot be scored."
     if n < MIN_CONTEXTS:
-        raise PGAError(f"Too few rows: comparing distances takes at least {MIN_CONTEXTS} contexts, and there are {n}.")
+        raise PGAError(
+            f"Too few rows: comparing distances takes at least {MIN_CONTEXTS} contexts, and there are {n}."
+        )
     if n > MAX_CONTEXTS:
         raise PGAError(
             f"n = {n:,} is above the limit of {MAX_CONTEXTS:,} contexts. Every pair is ranked, so time and memory "
@@ -50,10 +64,17 @@ def check_count(n: int) -> None:
 # %% ../../nbs/core/01_options.ipynb #254ed9a9
 def _parse_layers(layers: str | int | Iterable[int]) -> tuple[int, ...]:
     if isinstance(layers, str):
-        spans = [re.fullmatch(r"\s*(\d{1,4})\s*(?:-\s*(\d{1,4})\s*)?", part) for part in layers.split(",")]
-        ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans]
+        spans = [
+            re.fullmatch(r"\s*(\d{1,4})\s*(?:-\s*(\d{1,4})\s*)?", part)
+            for part in layers.split(",")
+        ]
+        ranges = [
+            range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans
+        ]
         if not all(ranges):
-            raise PGAError(f"layers must be numbers and rising ranges, such as 0,4-8, not {layers!r}.")
+            raise PGAError(
+                f"layers must be numbers and rising ranges, such as 0,4-8, not {layers!r}."
+            )
         layers = [layer for span in ranges for layer in span]
     listed = layers if isinstance(layers, Iterable) else [layers]
     chosen = tuple(sorted({whole_number("A layer", layer, 0) for layer in listed}))
@@ -66,14 +87,18 @@ def _check_encoding(name: Any) -> None:
     try:
         "a".encode(name)
     except (LookupError, TypeError, ValueError) as error:
-        raise PGAError(f"encoding must name a text encoding, such as utf-8 or cp1252, not {name!r}.") from error
+        raise PGAError(
+            f"encoding must name a text encoding, such as utf-8 or cp1252, not {name!r}."
+        ) from error
 
 
 def _is_fraction(k: Any) -> bool:
     if isinstance(k, Integral) or not isinstance(k, Real):
         return False
     if not 0 < float(k) < 1:
-        raise PGAError(f"k must be a whole number, or a fraction of the width between 0 and 1, not {k!r}.")
+        raise PGAError(
+            f"k must be a whole number, or a fraction of the width between 0 and 1, not {k!r}."
+        )
     return True
 
 
@@ -114,15 +139,27 @@ class Options:
     fisher_tokens: int = 48
 
     def __post_init__(self) -> None:
-        least = {"min_tokens": 1, "max_tokens": 1, "k": 1, "ccr": 0, "n_null": 2, "seed": 0, "bootstrap": 0}
+        least = {
+            "min_tokens": 1,
+            "max_tokens": 1,
+            "k": 1,
+            "ccr": 0,
+            "n_null": 2,
+            "seed": 0,
+            "bootstrap": 0,
+        }
         least |= {"fisher_n": 1, "fisher_tokens": 2}
         if _is_fraction(self.k):
             del least["k"]
-        clean: dict[str, Any] = {name: whole_number(name, getattr(self, name), low) for name, low in least.items()}
+        clean: dict[str, Any] = {
+            name: whole_number(name, getattr(self, name), low) for name, low in least.items()
+        }
         clean |= {"position": _parse_position(self.position), "device": str(self.device)}
         for name, most in _MOST.items():
             if clean[name] > most:
-                raise PGAError(f"{name} is above the limit of {most:,}. Time grows with it, and 1,000 is plenty.")
+                raise PGAError(
+                    f"{name} is above the limit of {most:,}. Time grows with it, and 1,000 is plenty."
+                )
         for name in ("distinct", "trust_remote_code", "cache"):
             if getattr(self, name) not in (True, False):
                 raise PGAError(f"{name} must be True or False, not {getattr(self, name)!r}.")
@@ -137,25 +174,36 @@ class Options:
             object.__setattr__(self, name, value)
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
-                raise PGAError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+                raise PGAError(
+                    f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}."
+                )
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
             raise PGAError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}.")
         if self.encoding is not None:
             _check_encoding(self.encoding)
         if self.bootstrap == 1:
             raise PGAError("bootstrap needs at least 2 resamples. Use 0 for none.")
-        if isinstance(self.position, int) and not -self.max_tokens <= self.position < self.max_tokens:
-            raise PGAError(f"position {self.position} is outside contexts cut at max_tokens = {self.max_tokens}.")
+        if (
+            isinstance(self.position, int)
+            and not -self.max_tokens <= self.position < self.max_tokens
+        ):
+            raise PGAError(
+                f"position {self.position} is outside contexts cut at max_tokens = {self.max_tokens}."
+            )
 
     @classmethod
     def of(cls, given: Mapping[str, Any], *, ignore: Iterable[str] = ()) -> Self:
         "Options from keyword arguments, less those in `ignore`. `k=None` is the default k."
         known = [field.name for field in fields(cls)]
         chosen = {
-            name: value for name, value in given.items() if name not in ignore and (name, value is None) != ("k", True)
+            name: value
+            for name, value in given.items()
+            if name not in ignore and (name, value is None) != ("k", True)
         }
         if unknown := sorted(set(chosen) - set(known)):
-            raise PGAError(f"Unknown option {', '.join(unknown)}. The options are {', '.join(known)}.")
+            raise PGAError(
+                f"Unknown option {', '.join(unknown)}. The options are {', '.join(known)}."
+            )
         return cls(**chosen)
 
     def _at_width(self, width: int) -> Self:
@@ -185,7 +233,9 @@ class Options:
         first = 0 if self.site == "resid" else 1
         layers = list(range(first, n_states) if self.layers is None else _parse_layers(self.layers))
         if not layers or layers[0] < first:
-            raise PGAError(f"Layer 0 is the embedding, and has no {self.site} site. The blocks count from 1.")
+            raise PGAError(
+                f"Layer 0 is the embedding, and has no {self.site} site. The blocks count from 1."
+            )
         if layers[-1] >= n_states:
             raise PGAError(f"There is no layer {layers[-1]}: the layers are 0 to {n_states - 1}.")
         return layers

@@ -43,12 +43,16 @@ def _read_profiles(file: str | os.PathLike[str] | None) -> configparser.ConfigPa
     return parser
 
 
-def _sections(parser: configparser.ConfigParser, profile: str, seen: tuple[str, ...] = ()) -> dict[str, dict[str, str]]:
+def _sections(
+    parser: configparser.ConfigParser, profile: str, seen: tuple[str, ...] = ()
+) -> dict[str, dict[str, str]]:
     "A profile's values by model, with its own under the empty name."
     if profile in seen:
         raise PGAError(f"The profile {profile!r} extends itself.")
     if not parser.has_section(profile):
-        names = ", ".join(name for name in parser.sections() if " " not in name and name != "defaults")
+        names = ", ".join(
+            name for name in parser.sections() if " " not in name and name != "defaults"
+        )
         raise PGAError(f"There is no profile {profile!r}. The profiles are {names}.")
     parent = parser[profile].get("extends", "defaults")
     merged = {} if profile == "defaults" else _sections(parser, parent, (*seen, profile))
@@ -78,20 +82,29 @@ class Settings:
     ) -> Self:
         "Read a profile. Any of `models` that it does not list is added to its `models`."
         sections = _sections(_read_profiles(file), profile)
-        lists = " ".join(value for key, value in sections[""].items() if key.split(".")[-1] == "models")
+        lists = " ".join(
+            value for key, value in sections[""].items() if key.split(".")[-1] == "models"
+        )
         listed = lists.replace("+", " ").replace(",", " ").split()
         full_names = {name.split("/")[-1]: name for name in listed}
-        chosen = tuple(full_names.get(name, name) for text in models for name in text.replace(",", " ").split())
+        chosen = tuple(
+            full_names.get(name, name) for text in models for name in text.replace(",", " ").split()
+        )
         sections[""]["models"] += "".join(f" {name}" for name in chosen if name not in listed)
         return cls(profile, sections, dict(overrides or {}), chosen)
 
     def get(self, key: str, analysis: str = "", model: str = "") -> str:
         "A value, for one analysis of one model."
-        own, particular = [self.sections.get(model, {}), self.sections[""]], f"{analysis}.{key}"
+        own = [self.sections.get(model, {}), self.sections[""]]
+        particular = f"{analysis}.{key}"
         places = [(self.overrides, particular), *((section, particular) for section in own)]
         # --texts replaces the main texts, and not those that one analysis has of its own.
         places.insert(3 if key == "texts" else 1, (self.overrides, key))
-        return next(place[name] for place, name in [*places, *((section, key) for section in own)] if name in place)
+        return next(
+            place[name]
+            for place, name in [*places, *((section, key) for section in own)]
+            if name in place
+        )
 
     def words(self, key: str, analysis: str = "", model: str = "") -> list[str]:
         "A list, parted by spaces or commas."
@@ -101,12 +114,18 @@ class Settings:
         "A list of one or more whole numbers."
         words = self.words(key, analysis, model)
         if not words or not all(word.isdecimal() for word in words):
-            raise PGAError(f"The setting {key} must hold whole numbers, not {self.get(key, analysis, model)!r}.")
+            raise PGAError(
+                f"The setting {key} must hold whole numbers, not {self.get(key, analysis, model)!r}."
+            )
         return [int(word) for word in words]
 
     def models(self, analysis: str) -> list[str]:
         "The models of an analysis. A pair is written A+B."
         listed = self.words("models", analysis)
         return list(
-            dict.fromkeys(name for word in listed for name in (self.words("models") if word == "*" else [word]))
+            dict.fromkeys(
+                name
+                for word in listed
+                for name in (self.words("models") if word == "*" else [word])
+            )
         )

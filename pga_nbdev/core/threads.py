@@ -34,10 +34,14 @@ def _thread_pools() -> Any:
 
 
 def in_threads(
-    work: Callable[[_Item], _Result], items: Iterable[_Item], bar: Any = None, most: int | None = None
+    work: Callable[[_Item], _Result],
+    items: Iterable[_Item],
+    bar: Any = None,
+    most: int | None = None,
 ) -> list[_Result]:
     "`[work(item) for item in items]` on every core, or on `most`. Ctrl-C drops the items not yet begun."
-    pool, results = ThreadPoolExecutor(min(core_count(), most or core_count())), []
+    pool = ThreadPoolExecutor(min(core_count(), most or core_count()))
+    results = []
     with _thread_pools().limit(limits=1, user_api="blas"):
         try:
             for result in pool.map(work, items):

@@ -28,7 +28,9 @@ class Noise:
         "The noise of a subspace of k of `width` dimensions."
         halves = (np.array([k, width]) - 1) / 2
         variance = -np.diff(polygamma(1, halves)).item() / 2 * width / (width + 1)
-        return cls(variance, -np.diff(polygamma(3, halves)).item() / 8, 1 / (k - 1) - 1 / (width - 1))
+        return cls(
+            variance, -np.diff(polygamma(3, halves)).item() / 8, 1 / (k - 1) - 1 / (width - 1)
+        )
 
 # %% ../../nbs/method/26_analytic.ipynb #6c67c13c
 _LARGEST_COSINE = 1 - 1e-6
@@ -78,7 +80,9 @@ def _responses(share: Array, same: float, noise: Noise, step: float) -> tuple[fl
 
     def smoothed(kernel: Array) -> Array:
         "For each bin a, the sums over b of share · kernel(a − b), without and with b's rank."
-        return np.fft.irfft(spectra * np.fft.rfft(kernel, size), size)[:, reach : reach + len(share)]
+        return np.fft.irfft(spectra * np.fft.rfft(kernel, size), size)[
+            :, reach : reach + len(share)
+        ]
 
     tails = noise.fourth_cumulant / (48 * noise.variance**2) * (gaps**3 - 3 * gaps) * bell
     moved = ranks + smoothed(ndtr(gaps) - np.heaviside(gaps, 0.5) - tails)[0]
@@ -100,7 +104,9 @@ def _sample_rows(cosines: Any, weights: Any, xp: Any) -> tuple[Any, Any]:
     return order[taken], 1 / chance[taken]
 
 # %% ../../nbs/method/26_analytic.ipynb #af907c49
-def _traces(unit: Any, weights: Any, cosines: Any, bins: Any, tables: Any, xp: Any) -> tuple[float, float]:
+def _traces(
+    unit: Any, weights: Any, cosines: Any, bins: Any, tables: Any, xp: Any
+) -> tuple[float, float]:
     "The traces in v1 and v2. `tables` holds each bin's entry of A and of H."
     n, width = unit.shape
     factor = cosines if n < 1.6 * width else unit
@@ -112,7 +118,9 @@ def _traces(unit: Any, weights: Any, cosines: Any, bins: Any, tables: Any, xp: A
         places = xp.asarray(bins[rows], dtype=xp.int64)
         linear = tables[0].take(places) * both
         curvature = tables[1].take(places) * both
-        _set_diagonal(linear, rows, -xp.einsum("ij,ij->i", linear, cosines[rows]) - curvature.sum(1) / width)
+        _set_diagonal(
+            linear, rows, -xp.einsum("ij,ij->i", linear, cosines[rows]) - curvature.sum(1) / width
+        )
         product[rows] = linear @ factor
         squares = cosines[rows] ** 2
         left = left + curvature[:, sample].T @ squares
@@ -131,7 +139,9 @@ class Moments:
     failure: str = ""
 
 
-def _failure(k: int, width: int, pairs: float, hidden_ties: float, mean: float, v1: float, v2: float) -> str:
+def _failure(
+    k: int, width: int, pairs: float, hidden_ties: float, mean: float, v1: float, v2: float
+) -> str:
     checks = {
         "k is more than 0.4 of the width": k > 0.4 * width,
         "there are too few different pairs": pairs < 150,
@@ -153,16 +163,35 @@ def analytic_null(unit: Any, weights: Any, same: float, k: int, xp: Any = np) ->
     bins, held = _bin_pairs(cosines, weights, noise, step, xp)
     total = held.sum() + 2 * same
     counts = np.array(weights.tolist())
-    squares, cubes = (((counts**p).sum() ** 2 - (counts ** (2 * p)).sum()) / 2 * (2 / total) ** p for p in (2, 3))
+    squares, cubes = (
+        ((counts**p).sum() ** 2 - (counts ** (2 * p)).sum()) / 2 * (2 / total) ** p for p in (2, 3)
+    )
     if not squares or not (rank_variance := (1 - (2 * same / total) ** 3 - cubes) / 12):
         return Moments(failure="there are too few different pairs")
-    mean, slope, curvature = (part / rank_variance for part in _responses(held / total, 2 * same / total, noise, step))
+    mean, slope, curvature = (
+        part / rank_variance for part in _responses(held / total, 2 * same / total, noise, step)
+    )
     centres = (np.arange(len(held)) + 0.5) * step - _REACH
     cosine = np.tanh(centres - noise.linear / 2 * np.tanh(centres))
-    tables = np.stack([(slope + curvature * cosine / width) / np.maximum(1 - cosine**2, 1e-3), curvature]) / total
+    tables = (
+        np.stack(
+            [(slope + curvature * cosine / width) / np.maximum(1 - cosine**2, 1e-3), curvature]
+        )
+        / total
+    )
     tables[:, 0] = 0
-    first, second = _traces(unit, weights, cosines, bins, xp.asarray(tables, dtype=unit.dtype, device=unit.device), xp)
+    first, second = _traces(
+        unit, weights, cosines, bins, xp.asarray(tables, dtype=unit.dtype, device=unit.device), xp
+    )
     v1 = 2 * noise.linear * first
     v2 = noise.variance**2 * second
-    failure = _failure(k, width, (held.sum() / total) ** 2 / squares, ((held / total) ** 3).sum() - cubes, mean, v1, v2)
+    failure = _failure(
+        k,
+        width,
+        (held.sum() / total) ** 2 / squares,
+        ((held / total) ** 3).sum() - cubes,
+        mean,
+        v1,
+        v2,
+    )
     return Moments(float(mean), max(v1 + v2, 0) ** 0.5, failure)

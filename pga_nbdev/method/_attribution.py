@@ -19,17 +19,23 @@ from .ranks import spearman
 def principal_directions(states: Array, count: int) -> Array:
     "The first `count` principal components of (n, d), as the columns of (d, count)."
     vectors = top_components(centre(states), count)
-    return np.asarray(vectors * np.sign(vectors[np.abs(vectors).argmax(0), np.arange(vectors.shape[1])]))
+    return np.asarray(
+        vectors * np.sign(vectors[np.abs(vectors).argmax(0), np.arange(vectors.shape[1])])
+    )
 
 
-def writer_shares(embedding: Array, attn: Array, mlp: Array, layer: int, direction: Array) -> pd.DataFrame:
+def writer_shares(
+    embedding: Array, attn: Array, mlp: Array, layer: int, direction: Array
+) -> pd.DataFrame:
     "A row per `writer` and `block` up to `layer`, with its `share`. Row l of `attn` and `mlp` is block l's (n, d)."
     blocks = range(1, layer + 1)
     writers = [("embedding", 0), *((site, block) for block in blocks for site in ("attn", "mlp"))]
     parts = [embedding, *(site[block] for block in blocks for site in (attn, mlp))]
     scores = np.stack([centre(part) @ direction for part in parts])
     total = scores.sum(0)
-    return pd.DataFrame(writers, columns=["writer", "block"]).assign(share=scores @ total / (total @ total))
+    return pd.DataFrame(writers, columns=["writer", "block"]).assign(
+        share=scores @ total / (total @ total)
+    )
 
 # %% ../../nbs/method/29_attribution.ipynb #2c845769
 def context_features(ids: Sequence[Sequence[int]], entropy: Array | None) -> dict[str, Array]:
@@ -46,4 +52,7 @@ def tracking(scores: Array, features: dict[str, Array]) -> dict[str, float]:
     "`rho_entropy`, `rho_position` and `rho_frequency` of a component's scores. A missing or constant one is NaN."
     varied = {name: values for name, values in features.items() if np.ptp(values) > 0}
     names = ("entropy", "position", "frequency")
-    return {f"rho_{name}": spearman(scores, varied[name]) if name in varied else np.nan for name in names}
+    return {
+        f"rho_{name}": spearman(scores, varied[name]) if name in varied else np.nan
+        for name in names
+    }

@@ -25,10 +25,14 @@ def determinacy(states: Array, order: int) -> tuple[float, float]:
     centred = (shifted / magnitude(shifted)).astype(np.float32, copy=False)
     centred -= centred.mean(0)
     rng = np.random.default_rng(0)
-    variances, directions = _leading(centred, rng.standard_normal((states.shape[1], order + 7), np.float32), 3)
+    variances, directions = _leading(
+        centred, rng.standard_normal((states.shape[1], order + 7), np.float32), 3
+    )
     halves = [centred[rows] for rows in np.array_split(rng.permutation(len(states)), 2)]
     first, second = (_leading(half - half.mean(0), directions, 1)[1][:, :order] for half in halves)
-    return float(variances[order] / (variances[order - 1] or 1)), float(np.linalg.svdvals(first.T @ second).min())
+    return float(variances[order] / (variances[order - 1] or 1)), float(
+        np.linalg.svdvals(first.T @ second).min()
+    )
 
 
 def is_doubtful(states: Array, order: int) -> bool:

@@ -25,13 +25,18 @@ def group_count(n: int, options: Options) -> int:
     "G, the number of rescorings that an interval takes."
     groups = min(options.bootstrap, _MOST_GROUPS, n)
     if (left := n - -(-n // groups)) < max(MIN_CONTEXTS, options.ccr + 3):
-        raise PGAError(f"An interval leaves out some of the {n} contexts, and {left} are too few. Raise -n.")
+        raise PGAError(
+            f"An interval leaves out some of the {n} contexts, and {left} are too few. Raise -n."
+        )
     return groups
 
 
 def group_of(n: int, groups: int, seed: int) -> Array:
     "Each context's group."
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 2))).permutation(n) % groups
+    return (
+        np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 2))).permutation(n)
+        % groups
+    )
 
 # %% ../../nbs/method/27_intervals.ipynb #d4a594e5
 def jackknife(
@@ -45,7 +50,15 @@ def jackknife(
     "`z` and `gap`, (layers, groups), without each of the groups `left_out`. `drawn` layers take the null's draws."
     n = len(states[0])
     group = group_of(n, group_count(n, options), options.seed)
-    return _rescore(states, bases, options, left_out, lambda i: (np.flatnonzero(group != i), None), device, drawn)
+    return _rescore(
+        states,
+        bases,
+        options,
+        left_out,
+        lambda i: (np.flatnonzero(group != i), None),
+        device,
+        drawn,
+    )
 
 # %% ../../nbs/method/27_intervals.ipynb #48ab9168
 def margin(values: Array, factor: float = 1.0) -> Array:
@@ -54,17 +67,26 @@ def margin(values: Array, factor: float = 1.0) -> Array:
     return np.asarray(stdtrit(table.count(axis=1) - 1, 0.975) * factor * table.std(axis=1))
 
 
-def with_margins(table: pd.DataFrame, values: dict[str, Array], factor: float = 1.0) -> pd.DataFrame:
+def with_margins(
+    table: pd.DataFrame, values: dict[str, Array], factor: float = 1.0
+) -> pd.DataFrame:
     "`table` with `z_low`, `z_high`, `gap_low` and `gap_high` around its `z` and `gap`."
     ends = {"low": -1, "high": 1}
     margins = {name: margin(values[name], factor) for name in ("z", "gap")}
     return table.assign(
-        **{f"{name}_{end}": table[name] + sign * half for name, half in margins.items() for end, sign in ends.items()}
+        **{
+            f"{name}_{end}": table[name] + sign * half
+            for name, half in margins.items()
+            for end, sign in ends.items()
+        }
     )
 
 
 def with_jackknife(table: pd.DataFrame, left_out: dict[str, Array]) -> pd.DataFrame:
     "`table` with the jackknife's intervals. A layer that cannot be scored without one of the groups gets none."
     groups = left_out["z"].shape[1]
-    whole = {name: np.where(np.isnan(each).any(1, keepdims=True), np.nan, each) for name, each in left_out.items()}
+    whole = {
+        name: np.where(np.isnan(each).any(1, keepdims=True), np.nan, each)
+        for name, each in left_out.items()
+    }
     return with_margins(table, whole, (groups - 1) / groups**0.5)

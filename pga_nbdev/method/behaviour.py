@@ -19,9 +19,13 @@ def jsd_pga(distances: Array, jsd: Array, entropy: Array) -> tuple[float, float]
     "Spearman's rho of two pair vectors: as it is, and with the contexts' `entropy` (n,) controlled."
     i, j = np.triu_indices(len(entropy), 1)
     pair = np.stack([unit_ranks(distances), unit_ranks(jsd)], axis=1)
-    given = np.stack([unit_ranks(np.abs(entropy[i] - entropy[j])), unit_ranks(entropy[i] + entropy[j])], axis=1)
+    given = np.stack(
+        [unit_ranks(np.abs(entropy[i] - entropy[j])), unit_ranks(entropy[i] + entropy[j])], axis=1
+    )
     left = pair - given @ np.linalg.lstsq(given.T @ given, given.T @ pair)[0]
-    return float(pair[:, 0] @ pair[:, 1]), float(left[:, 0] @ left[:, 1] / np.linalg.norm(left, axis=0).prod())
+    return float(pair[:, 0] @ pair[:, 1]), float(
+        left[:, 0] @ left[:, 1] / np.linalg.norm(left, axis=0).prod()
+    )
 
 # %% ../../nbs/method/22_behaviour.ipynb #b88d2385
 def group_difference(
@@ -29,20 +33,36 @@ def group_difference(
 ) -> dict[str, float]:
     "JSD-PGA of the first half of the contexts less that of the second, `raw` and `partial`, with two-sided p."
     if len(entropy) % 2 or len(entropy) < 8:
-        raise PGAError(f"Two equal groups of at least 4 contexts are needed, and there are {len(entropy)} in all.")
-    squares, rng = [squareform(distances), squareform(jsd)], np.random.default_rng(seed)
+        raise PGAError(
+            f"Two equal groups of at least 4 contexts are needed, and there are {len(entropy)} in all."
+        )
+    squares = [squareform(distances), squareform(jsd)]
+    rng = np.random.default_rng(seed)
     i, j = np.triu_indices(len(entropy) // 2, 1)
 
     def scores(order: Array) -> list[tuple[float, float]]:
-        return [jsd_pga(squares[0][g[i], g[j]], squares[1][g[i], g[j]], entropy[g]) for g in np.split(order, 2)]
+        return [
+            jsd_pga(squares[0][g[i], g[j]], squares[1][g[i], g[j]], entropy[g])
+            for g in np.split(order, 2)
+        ]
 
-    orders = [np.arange(len(entropy)), *(rng.permutation(len(entropy)) for _ in range(permutations))]
+    orders = [
+        np.arange(len(entropy)),
+        *(rng.permutation(len(entropy)) for _ in range(permutations)),
+    ]
     found = np.array(in_threads(scores, orders))
     result: dict[str, float] = {}
     for kind, (first, second) in zip(("raw", "partial"), found.T, strict=True):
         delta = first - second
-        p = (np.abs(delta) >= abs(delta[0])).mean()  # the first order is the real one, and counts itself
-        result |= {f"first_{kind}": first[0], f"second_{kind}": second[0], f"delta_{kind}": delta[0], f"p_{kind}": p}
+        p = (
+            np.abs(delta) >= abs(delta[0])
+        ).mean()  # the first order is the real one, and counts itself
+        result |= {
+            f"first_{kind}": first[0],
+            f"second_{kind}": second[0],
+            f"delta_{kind}": delta[0],
+            f"p_{kind}": p,
+        }
     return result
 
 # %% ../../nbs/method/22_behaviour.ipynb #afb7be66
@@ -50,16 +70,21 @@ def orthogonal_pga(corrected: Array, basis: Array, null: Array, jsd: Array) -> d
     "The complement of `basis` (d, k) against the complements of the `null` bases, and its share of the variance."
     corrected = corrected / magnitude(corrected)
     first, group = distinct_rows(corrected)
-    rows, targets = corrected[first], np.stack([unit_ranks(jsd), unit_ranks(cosine_distances(corrected))])
-    gram, (i, j) = rows @ rows.T, group[np.array(np.triu_indices(len(corrected), 1))]
+    rows = corrected[first]
+    targets = np.stack([unit_ranks(jsd), unit_ranks(cosine_distances(corrected))])
+    gram = rows @ rows.T
+    (i, j) = group[np.array(np.triu_indices(len(corrected), 1))]
 
     def without(removed: Array) -> Array:
         inside = rows @ removed
         left = gram - inside @ inside.T
         lengths = np.sqrt(left.diagonal().clip(1e-300))
-        return np.asarray(targets @ unit_ranks(np.where(i == j, -1, -left[i, j] / (lengths[i] * lengths[j]))))
+        return np.asarray(
+            targets @ unit_ranks(np.where(i == j, -1, -left[i, j] / (lengths[i] * lengths[j])))
+        )
 
-    (rho, literal), (p95, literal_p95) = without(basis), np.quantile(in_threads(without, null), 0.95, axis=0)
+    (rho, literal) = without(basis)
+    (p95, literal_p95) = np.quantile(in_threads(without, null), 0.95, axis=0)
     share = 1 - ((corrected @ basis) ** 2).sum() / (corrected**2).sum()
     inside = spearman(cosine_distances(corrected @ basis), jsd)
     return {

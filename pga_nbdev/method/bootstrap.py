@@ -16,12 +16,20 @@ from ..core.errors import progress_bar
 from ..core.options import Options
 from ..core.threads import in_threads
 from .correction import DegenerateLayer, correct
-from .score import _geometry_on, draw_blocks, layers_at_once, prepare_layer, shared_null
+from pga_nbdev.method.score import (
+    _geometry_on,
+    draw_blocks,
+    layers_at_once,
+    prepare_layer,
+    shared_null,
+)
 
 # %% ../../nbs/method/17_bootstrap.ipynb #4c4dda57
 def resample(n: int, index: int, seed: int = 0) -> Array:
     "The contexts of one resample. It depends on nothing else, so a run can stop and go on, and two models can pair."
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(index, 1))).integers(n, size=n)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(index, 1))).integers(
+        n, size=n
+    )
 
 # %% ../../nbs/method/17_bootstrap.ipynb #bca6679c
 def _drawn_layers(states: Sequence[Array] | Array, options: Options, device: str) -> list[bool]:
@@ -29,7 +37,9 @@ def _drawn_layers(states: Sequence[Array] | Array, options: Options, device: str
 
     def fails(layer: Array) -> bool:
         try:
-            return bool(_geometry_on(device)(correct(layer, options.ccr))._analytic_null(options.k).failure)
+            return bool(
+                _geometry_on(device)(correct(layer, options.ccr))._analytic_null(options.k).failure
+            )
         except DegenerateLayer:
             return False
 
@@ -39,12 +49,20 @@ def _drawn_layers(states: Sequence[Array] | Array, options: Options, device: str
 
 
 def _z_and_gap(
-    states: Array, counts: Array | None, basis: Array, uniform: Array | None, options: Options, device: str, drawn: bool
+    states: Array,
+    counts: Array | None,
+    basis: Array,
+    uniform: Array | None,
+    options: Options,
+    device: str,
+    drawn: bool,
 ) -> tuple[float, float]:
     try:
         if drawn:
             geometry, rho, draws = prepare_layer(states, basis, uniform, options, device, counts)
-            null = np.concatenate([geometry.correlations(block) for block in draw_blocks(draws, device)])
+            null = np.concatenate(
+                [geometry.correlations(block) for block in draw_blocks(draws, device)]
+            )
             return (rho - null.mean()) / (null.std(ddof=1) or np.nan), rho - null.mean()
         geometry = _geometry_on(device)(correct(states, options.ccr, counts), counts)
     except DegenerateLayer:
@@ -72,11 +90,15 @@ def _rescore(
     def score(task: tuple[int, int]) -> tuple[float, float]:
         layer, index = task
         rows, counts = sample(index)
-        return _z_and_gap(states[layer][rows], counts, bases[layer], uniform, options, device, takes_draws[layer])
+        return _z_and_gap(
+            states[layer][rows], counts, bases[layer], uniform, options, device, takes_draws[layer]
+        )
 
     tasks = [(layer, index) for layer in range(len(states)) for index in indices]
     with progress_bar(len(tasks), "Resampling") as bar:
-        found = np.reshape(in_threads(score, tasks, bar, layers_at_once(n, device)), (len(states), -1, 2))
+        found = np.reshape(
+            in_threads(score, tasks, bar, layers_at_once(n, device)), (len(states), -1, 2)
+        )
     return {"z": found[..., 0], "gap": found[..., 1]}
 
 # %% ../../nbs/method/17_bootstrap.ipynb #d4ce9d49

@@ -23,7 +23,8 @@ def components(states: Array, basis: Array, count: int) -> tuple[pd.DataFrame, A
     """
     centred = centre(states)
     vectors = top_components(centred, count)
-    loadings, inside = centred @ vectors, basis.T @ vectors
+    loadings = centred @ vectors
+    inside = basis.T @ vectors
     table = {
         "component": np.arange(1, count + 1),
         "variance": (loadings**2).sum(0) / ((centred**2).sum() or np.nan),
@@ -37,4 +38,8 @@ def components(states: Array, basis: Array, count: int) -> tuple[pd.DataFrame, A
 def component_table(hidden: Sequence[Array] | Array, basis: Array, count: int = 2) -> pd.DataFrame:
     "`components` of every layer."
     tables = in_threads(lambda states: components(states, basis, count)[0], hidden)
-    return pd.concat(tables, keys=range(len(tables)), names=["layer"]).reset_index(0).reset_index(drop=True)
+    return (
+        pd.concat(tables, keys=range(len(tables)), names=["layer"])
+        .reset_index(0)
+        .reset_index(drop=True)
+    )

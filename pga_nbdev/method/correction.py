@@ -20,16 +20,26 @@ def top_components(centred: Array, count: int) -> Array:
         short = centred if wide else centred.T
         gram = short @ short.T if count > 1 else aslinearoperator(short) @ aslinearoperator(short.T)
         start = np.random.default_rng(0).normal(size=len(short))
-        values, vectors = eigsh(gram, count, which="LA", v0=start, tol=1e-10) if short.any() else (np.zeros(1), short)
+        values, vectors = (
+            eigsh(gram, count, which="LA", v0=start, tol=1e-10)
+            if short.any()
+            else (np.zeros(1), short)
+        )
         if values[0] > 1e-6 * values[-1]:
             vectors = centred.T @ vectors / np.sqrt(values) if wide else vectors
             return np.asarray(vectors[:, ::-1])
-    return np.linalg.svd(centred, full_matrices=False).Vh[:count].T if count else np.zeros((centred.shape[1], 0))
+    return (
+        np.linalg.svd(centred, full_matrices=False).Vh[:count].T
+        if count
+        else np.zeros((centred.shape[1], 0))
+    )
 
 
 def centre(states: Array) -> Array:
     "States (n, d) less their mean, in float64."
-    shifted = np.subtract(states, states[0], dtype=np.float64)  # exact, however large the common offset
+    shifted = np.subtract(
+        states, states[0], dtype=np.float64
+    )  # exact, however large the common offset
     shifted -= shifted.mean(0)
     return np.asarray(shifted)
 
@@ -52,5 +62,7 @@ def correct(states: Array, order: int = 1, counts: Array | None = None) -> Array
     centred -= centred @ top @ top.T
     rounding = 1e-12 if states.dtype == np.float64 else 2.5e-7
     if not centred.any() or magnitude(centred) < rounding * scale:
-        raise DegenerateLayer(f"nothing is left of its states after ccr = {order}; use a lower order")
+        raise DegenerateLayer(
+            f"nothing is left of its states after ccr = {order}; use a lower order"
+        )
     return centred

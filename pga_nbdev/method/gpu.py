@@ -26,7 +26,8 @@ def _ranks(values: Tensor, weights: Tensor) -> Tensor:
     "Weighted average ranks of each row of `values` (batch, pairs), from −½ to ½."
     ordered, order = values.sort(dim=1)
     below = torch.nn.functional.pad(weights[order].cumsum(1), (1, 0))
-    first, last = torch.searchsorted(ordered, ordered), torch.searchsorted(ordered, ordered, right=True)
+    first = torch.searchsorted(ordered, ordered)
+    last = torch.searchsorted(ordered, ordered, right=True)
     middle = (below.gather(1, first) + below.gather(1, last)) / (2 * weights.sum()) - 0.5
     return torch.empty_like(values).scatter_(1, order, middle)
 
@@ -36,11 +37,14 @@ class TorchGeometry:
 
     def __init__(self, states: Array, counts: Array | None = None, device: str = "cpu"):
         unit, weights, same = merge_equal(states, counts)
-        self._device, self._unit = device, torch.as_tensor(unit, device=device)
+        self._device = device
+        self._unit = torch.as_tensor(unit, device=device)
         self._upper = torch.ones(len(unit), len(unit), dtype=torch.bool, device=device).triu(1)
         weight = torch.as_tensor(weights, device=device)
         self._merged = (self._unit, weight, same)
-        self._weights = torch.cat([torch.outer(weight, weight)[self._upper], weight.new_tensor([same])])
+        self._weights = torch.cat(
+            [torch.outer(weight, weight)[self._upper], weight.new_tensor([same])]
+        )
         self._full = next(in_batches(lambda *_: self._scores(self._unit[None])[0], 1, 1))
 
     def _analytic_null(self, k: int) -> Moments:
@@ -50,16 +54,22 @@ class TorchGeometry:
         "For rows (batch, n, k): vectors of pair ranks, scaled so that their dot product is rho."
         unit = torch.nn.functional.normalize(rows, dim=2, eps=1e-300)
         cosines = torch.nn.functional.pad((unit @ unit.mT)[:, self._upper], (0, 1), value=2)
-        return torch.nn.functional.normalize(_ranks(cosines, self._weights) * self._weights.sqrt(), dim=1)
+        return torch.nn.functional.normalize(
+            _ranks(cosines, self._weights) * self._weights.sqrt(), dim=1
+        )
 
     def correlations(self, bases: Array) -> Array:
         "Spearman's rho between the full distances and those in each of `bases`, (count, d, k)."
 
         def batch(start: int, stop: int) -> Array:
-            chosen = torch.tensor(np.ascontiguousarray(bases[start:stop].swapaxes(1, 2)), device=self._device)
+            chosen = torch.tensor(
+                np.ascontiguousarray(bases[start:stop].swapaxes(1, 2)), device=self._device
+            )
             return (self._scores(self._unit @ chosen.double().mT) @ self._full).cpu().numpy()
 
-        return np.concatenate(list(in_batches(batch, len(bases), _batch_size(self._device, 96 * len(self._weights)))))
+        return np.concatenate(
+            list(in_batches(batch, len(bases), _batch_size(self._device, 96 * len(self._weights))))
+        )
 
 # %% ../../nbs/method/15_gpu.ipynb #ccee2e38
 def permuted_products(matrix: Array, other: Array, orders: Array, device: str) -> Array:
@@ -70,7 +80,9 @@ def permuted_products(matrix: Array, other: Array, orders: Array, device: str) -
         order = torch.as_tensor(orders[start:stop].astype(np.int64), device=device)
         return (a[order[:, :, None], order[:, None, :]].flatten(1) @ b.flatten() / 2).cpu().numpy()
 
-    return np.concatenate(list(in_batches(batch, len(orders), _batch_size(device, 24 * matrix.size))))
+    return np.concatenate(
+        list(in_batches(batch, len(orders), _batch_size(device, 24 * matrix.size)))
+    )
 
 
 def mixture_entropies(probabilities: Array, device: str) -> Array:

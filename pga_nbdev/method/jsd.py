@@ -15,20 +15,26 @@ from ..core.errors import progress_bar
 from ..core.threads import in_threads
 
 # %% ../../nbs/method/21_jsd.ipynb #3bbb0361
-_ROWS, _TOKENS = 16, 512
+_ROWS = 16
+_TOKENS = 512
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _mixture_entropy(p: Array, q: Array) -> float:
-    single, total = np.float32, np.float32(0)
+    single = np.float32
+    total = np.float32(0)
     for i in range(len(p)):
         x = single((p[i] + q[i]) * single(0.5) + single(1e-30))
         bits = x.view(np.int32)
-        exponent = np.int32(np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23))  # leaves m between √½ and √2
+        exponent = np.int32(
+            np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23)
+        )  # leaves m between √½ and √2
         m = np.int32(bits - np.int32(exponent << np.int32(23))).view(np.float32)
         s = (m - single(1)) / (m + single(1))
         t = s * s
-        series = single(2) + t * (single(2 / 3) + t * (single(2 / 5) + t * (single(2 / 7) + t * single(2 / 9))))
+        series = single(2) + t * (
+            single(2 / 3) + t * (single(2 / 5) + t * (single(2 / 7) + t * single(2 / 9)))
+        )
         total -= x * (single(exponent) * single(0.6931471805599453) + s * series)
     return np.float64(total)
 
@@ -64,7 +70,8 @@ def pairwise_jsd(probabilities: Array, device: str = "cpu") -> Array:
     else:
         from pga_nbdev.method.gpu import mixture_entropies
 
-        own, mixed = entropies(probabilities), mixture_entropies(probabilities, device.removeprefix("torch-"))
+        own = entropies(probabilities)
+        mixed = mixture_entropies(probabilities, device.removeprefix("torch-"))
     mixed -= np.concatenate([(own[i] + own[i + 1 :]) / 2 for i in range(n)])
     return np.asarray(mixed.clip(0))
 

@@ -11,18 +11,28 @@ import numpy as np
 
 from ..core.arrays import Array, magnitude
 from ._analytic import Moments, analytic_null
-from .ranks import centred_ranks, cosine_strips, distinct_rows, pair_cosines, unit_rows
+from pga_nbdev.method.ranks import (
+    centred_ranks,
+    cosine_strips,
+    distinct_rows,
+    pair_cosines,
+    unit_rows,
+)
 
 # %% ../../nbs/method/14_kernel.ipynb #b5b8c414
 _TOLERANCE = 2e-6
-_EVEN_BINS, _DIGITS, _OCTAVES = 1 << 16, 14, 44
+_EVEN_BINS = 1 << 16
+_DIGITS = 14
+_OCTAVES = 44
 _SHARP_BINS = 2 * (_OCTAVES << _DIGITS) + 2
-_COUNT_SHIFT, _RANK_STEPS = 42, 1 << 20
+_COUNT_SHIFT = 42
+_RANK_STEPS = 1 << 20
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _even_bins(cosines: Array, bins: Array, count: int) -> None:
-    half, last = np.float32(count // 2), np.int32(count - 1)
+    half = np.float32(count // 2)
+    last = np.int32(count - 1)
     for i in range(len(cosines)):
         bins[i] = min(max(np.int32(cosines[i] * half + half), np.int32(0)), last)
 
@@ -40,13 +50,17 @@ def _entries(ranks: Array, weight: int, weights: Array, entries: Array) -> None:
     "What each pair of one row adds to its bin."
     steps = np.float32(_RANK_STEPS)
     for i in range(len(ranks)):
-        count, rank = np.uint32(weight * weights[i]), np.uint32(np.int32(np.rint(ranks[i] * steps + steps / 2)))
-        entries[i] = (np.uint64(count) << np.uint64(_COUNT_SHIFT)) + np.uint64(count) * np.uint64(rank)
+        count = np.uint32(weight * weights[i])
+        rank = np.uint32(np.int32(np.rint(ranks[i] * steps + steps / 2)))
+        entries[i] = (np.uint64(count) << np.uint64(_COUNT_SHIFT)) + np.uint64(count) * np.uint64(
+            rank
+        )
 
 
 @numba.njit(cache=True, nogil=True)
 def _add_strip(strip: Array, ranks: Array, weights: Array, start: int, histogram: Array) -> None:
-    bins, entries = np.empty(strip.shape[1], np.uint32), np.empty(strip.shape[1], np.uint64)
+    bins = np.empty(strip.shape[1], np.uint32)
+    entries = np.empty(strip.shape[1], np.uint64)
     weights = weights[len(weights) - strip.shape[1] :]
     for row in range(strip.shape[0]):
         cosines = strip[row, row + 1 :]
@@ -101,13 +115,16 @@ class Geometry:
 
     def __init__(self, states: Array, counts: Array | None = None):
         self._unit, weights, self._same = merge_equal(states, counts)
-        self._unit32, self._weights = self._unit.astype(np.float32), weights.astype(np.uint32)
+        self._unit32 = self._unit.astype(np.float32)
+        self._weights = weights.astype(np.uint32)
         self._total = float(weights.sum() ** 2 - weights @ weights) / 2 + self._same
         # The last entry stands for all pairs of equal states.
         self._ranks = np.empty(len(weights) * (len(weights) - 1) // 2 + 1, np.float32)
         weight = self._pair_weights()
         centred_ranks(np.append(pair_cosines(self._unit), 2), weight, out=self._ranks)
-        self._spread = float(np.einsum("p,p,p->", weight, self._ranks, self._ranks, dtype=np.float64))
+        self._spread = float(
+            np.einsum("p,p,p->", weight, self._ranks, self._ranks, dtype=np.float64)
+        )
 
     def _pair_weights(self) -> Array:
         weight = np.full(len(self._ranks), self._same, np.float32)
@@ -130,25 +147,44 @@ class Geometry:
     def _by_sorting(self, projected: Array) -> float:
         weight = self._pair_weights()
         ranks = centred_ranks(np.append(pair_cosines(unit_rows(projected)), 2), weight)
-        return self._rho(*(np.einsum("p,p,p->", weight, ranks, other) for other in (self._ranks, ranks)))
+        return self._rho(
+            *(np.einsum("p,p,p->", weight, ranks, other) for other in (self._ranks, ranks))
+        )
 
     def correlations(self, bases: Array) -> Array:
         "Spearman's rho between the full distances and those in each of `bases`, (count, d, k)."
         count, width, k = bases.shape
         stacked = bases.swapaxes(1, 2).reshape(count * k, width).astype(np.float32, copy=False)
-        rough = (stacked @ self._unit32.T).reshape(count, k, -1)  # one large product is quicker than many small
+        rough = (stacked @ self._unit32.T).reshape(
+            count, k, -1
+        )  # one large product is quicker than many small
         lengths = np.sqrt(np.einsum("bkn,bkn->bn", rough, rough))
-        resolved = lengths.min(1) > 0.01  # float32 cannot resolve a projection that is a tiny part of its state
+        resolved = (
+            lengths.min(1) > 0.01
+        )  # float32 cannot resolve a projection that is a tiny part of its state
         # A rung that fails is not tried again, as the next draws would bunch in the same way.
-        even = [bins for bins, least in ((_EVEN_BINS, 4_000), (_EVEN_BINS // 2, 100_000)) if len(self._ranks) > least]
-        sharp, rhos = len(self._ranks) > 150_000, np.empty(count)
+        even = [
+            bins
+            for bins, least in ((_EVEN_BINS, 4_000), (_EVEN_BINS // 2, 100_000))
+            if len(self._ranks) > least
+        ]
+        sharp = len(self._ranks) > 150_000
+        rhos = np.empty(count)
         for i, basis in enumerate(bases):
             rho = None
-            while even and resolved[i] and (rho := self._by_histogram((rough[i] / lengths[i]).T, even[-1])) is None:
+            while (
+                even
+                and resolved[i]
+                and (rho := self._by_histogram((rough[i] / lengths[i]).T, even[-1])) is None
+            ):
                 even.pop()
             if rho is None:
                 projected = self._unit @ basis.astype(np.float64)
-                if not sharp or (rho := self._by_histogram(unit_rows(projected), _SHARP_BINS)) is None:
-                    sharp, rho = False, self._by_sorting(projected)
+                if (
+                    not sharp
+                    or (rho := self._by_histogram(unit_rows(projected), _SHARP_BINS)) is None
+                ):
+                    sharp = False
+                    rho = self._by_sorting(projected)
             rhos[i] = rho
         return rhos

@@ -22,7 +22,8 @@ def _permuted_products(matrix: Array, other: Array, orders: Array) -> Array:
     for i in range(len(matrix) - 1):
         fixed = other[i, i + 1 :]  # stays in the nearest cache for the whole block of permutations
         for draw in range(len(orders)):
-            row, columns = matrix[orders[draw, i]], orders[draw, i + 1 :]
+            row = matrix[orders[draw, i]]
+            columns = orders[draw, i + 1 :]
             total = np.float32(0)
             for j in range(len(fixed)):
                 total += row[columns[j]] * fixed[j]
@@ -32,19 +33,27 @@ def _permuted_products(matrix: Array, other: Array, orders: Array) -> Array:
 
 def permuted_rhos(a: Array, b: Array, orders: Array, device: str = "cpu") -> Array:
     "Spearman's rho of distance vectors `a` and `b`, with the contexts of `a` in each of `orders` (count, n)."
-    matrix, other = in_threads(lambda values: squareform(unit_ranks(values).astype(np.float32)), (a, b))
+    matrix, other = in_threads(
+        lambda values: squareform(unit_ranks(values).astype(np.float32)), (a, b)
+    )
     if device != "cpu":
         from pga_nbdev.method.gpu import permuted_products
 
         return permuted_products(matrix, other, orders, device.removeprefix("torch-"))
     blocks = [orders[start : start + 32].astype(np.uint32) for start in range(0, len(orders), 32)]
-    return np.concatenate(in_threads(lambda block: _permuted_products(matrix, other, block), blocks))
+    return np.concatenate(
+        in_threads(lambda block: _permuted_products(matrix, other, block), blocks)
+    )
 
 
-def mantel(a: Array, b: Array, permutations: int = 1000, seed: int = 0, device: str = "cpu") -> tuple[float, float]:
+def mantel(
+    a: Array, b: Array, permutations: int = 1000, seed: int = 0, device: str = "cpu"
+) -> tuple[float, float]:
     "Spearman's rho of two distance vectors in `pdist` order, and its two-sided p."
     if a.shape != b.shape or a.ndim != 1:
-        raise PGAError(f"The Mantel test takes two distance vectors of one length, not shapes {a.shape} and {b.shape}.")
+        raise PGAError(
+            f"The Mantel test takes two distance vectors of one length, not shapes {a.shape} and {b.shape}."
+        )
     orders = np.tile(np.arange(num_obs_y(a), dtype=np.uint32), (permutations + 1, 1))
     np.random.default_rng(seed).permuted(orders[1:], axis=1, out=orders[1:])
     rho, *draws = permuted_rhos(a, b, orders, device)

@@ -35,11 +35,18 @@ def null_bases(width: int, k: int, count: int = 100, seed: int = 0) -> Array:
     return rows.swapaxes(1, 2)
 
 # %% ../../nbs/method/12_nulls.ipynb #7080ac7a
-def matched_bases(corrected: Array, basis: Array, count: int = 100, seed: int = 0) -> tuple[Array, Array]:
+def matched_bases(
+    corrected: Array, basis: Array, count: int = 100, seed: int = 0
+) -> tuple[Array, Array]:
     "The states in their principal axes (n, r), and there, `count` sign-flipped copies of `basis`, (count, r, k)."
     axes = np.linalg.svd(corrected, full_matrices=False).Vh
     # An axis has no sign of its own. Fixing one makes the draws the same on every machine.
     axes *= np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(1)])[:, None]
-    signs = np.stack([_generator(seed, draw).choice(np.array([-1, 1], np.float32), len(axes)) for draw in range(count)])
+    signs = np.stack(
+        [
+            _generator(seed, draw).choice(np.array([-1, 1], np.float32), len(axes))
+            for draw in range(count)
+        ]
+    )
     rows = signs[:, None, :] * np.ascontiguousarray((axes @ basis).T, np.float32)
     return corrected @ axes.T, rows.swapaxes(1, 2)

@@ -16,7 +16,9 @@ from ..core.errors import PGAError, progress_bar, require
 from ..core.threads import in_threads
 
 # %% ../../nbs/method/25_probes.ipynb #cb3e3a4a
-def probe_accuracy(hidden: Sequence[Array] | Array, labels: Array, folds: int = 5, seed: int = 0) -> pd.DataFrame:
+def probe_accuracy(
+    hidden: Sequence[Array] | Array, labels: Array, folds: int = 5, seed: int = 0
+) -> pd.DataFrame:
     "Per layer (n, d): the held-out `accuracy` of a linear probe for `labels` (n,), and its standard error over folds."
     require("sklearn", "paper")
     from sklearn.linear_model import LogisticRegression
@@ -38,4 +40,6 @@ def probe_accuracy(hidden: Sequence[Array] | Array, labels: Array, folds: int = 
     with progress_bar(len(hidden), "Probing", "layer") as bar:
         found = np.array(in_threads(scores, hidden, bar))
     error = found.std(1, ddof=1) / np.sqrt(folds)
-    return pd.DataFrame({"layer": range(len(found)), "accuracy": found.mean(1), "accuracy_se": error})
+    return pd.DataFrame(
+        {"layer": range(len(found)), "accuracy": found.mean(1), "accuracy_se": error}
+    )

@@ -16,7 +16,9 @@ from ..core.arrays import Array
 # %% ../../nbs/method/24_processes.ipynb #7865bfd5
 def _draw(probabilities: Array, rng: np.random.Generator) -> Array:
     "One index from each row."
-    return np.asarray((probabilities.cumsum(1)[:, :-1] < rng.random((len(probabilities), 1))).sum(1))
+    return np.asarray(
+        (probabilities.cumsum(1)[:, :-1] < rng.random((len(probabilities), 1))).sum(1)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,8 @@ class HiddenMarkov:
 
     def sample(self, count: int, length: int, rng: np.random.Generator) -> Array:
         "Sequences of symbols, (count, length)."
-        state, symbols = rng.integers(len(self.transition), size=count), []
+        state = rng.integers(len(self.transition), size=count)
+        symbols = []
         for _ in range(length):
             symbols.append(_draw(self.emission[state], rng))
             state = _draw(self.transition[state], rng)
@@ -73,7 +76,9 @@ class MarkovChain:
 
     def histories(self, sequences: Array) -> Array:
         "The last `order` symbols of each sequence, as one number."
-        return np.asarray(sequences[:, -self.order :] @ self.table.shape[1] ** np.arange(self.order))
+        return np.asarray(
+            sequences[:, -self.order :] @ self.table.shape[1] ** np.arange(self.order)
+        )
 
     def sample(self, count: int, length: int, rng: np.random.Generator) -> Array:
         "Sequences of symbols, (count, length)."

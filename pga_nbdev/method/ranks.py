@@ -31,7 +31,8 @@ def unit_rows(states: Array) -> Array:
 
 def cosine_strips(unit: Array, height: int = 64) -> Iterator[tuple[int, Array]]:
     "Strips of the cosine matrix, each with the place of its first pair in `pdist` order."
-    n, columns = len(unit), unit.T
+    n = len(unit)
+    columns = unit.T
     if unit.shape[1] < 256:  # BLAS is quicker with a narrow factor laid out by columns
         columns = np.ascontiguousarray(columns)
     for top in range(0, n, height):
@@ -56,7 +57,9 @@ def pair_cosines(unit: Array) -> Array:
 # %% ../../nbs/method/13_ranks.ipynb #fefc2e5b
 def distinct_rows(states: Array) -> tuple[Array, Array]:
     "The first index of each distinct row, and for every row, the number of its group."
-    rounded = (states / magnitude(states)).astype(np.float32) + np.float32(0)  # adding 0 turns −0 into +0
+    rounded = (states / magnitude(states)).astype(np.float32) + np.float32(
+        0
+    )  # adding 0 turns −0 into +0
     groups: dict[bytes, int] = {}
     group = np.array([groups.setdefault(row.tobytes(), len(groups)) for row in rounded])
     return np.unique(group, return_index=True)[1], group
@@ -96,7 +99,9 @@ def _order(values: Array, low: float, scale: float) -> Array:
     for end in ends:
         stop = int(end)
         if stop - start > 48:
-            order[start:stop] = order[start:stop][np.argsort(values[order[start:stop]], kind="mergesort")]
+            order[start:stop] = order[start:stop][
+                np.argsort(values[order[start:stop]], kind="mergesort")
+            ]
         for i in range(start + 1, stop):  # an insertion sort
             index = order[i]
             place = i
@@ -113,15 +118,18 @@ def _fill_ranks(values: Array, order: Array, weights: Array, ranks: Array) -> No
     total = 0.0
     for weight in weights:
         total += weight
-    below, start = 0.0, 0
+    below = 0.0
+    start = 0
     while start < len(order):
-        stop, tied = start + 1, np.float64(weights[order[start]])
+        stop = start + 1
+        tied = np.float64(weights[order[start]])
         while stop < len(order) and values[order[stop]] == values[order[start]]:
             tied += weights[order[stop]]
             stop += 1
         for i in range(start, stop):
             ranks[order[i]] = (below + tied / 2) / total - 0.5
-        below, start = below + tied, stop
+        below = below + tied
+        start = stop
 
 
 def centred_ranks(values: Array, weights: Array | None = None, out: Array | None = None) -> Array:
@@ -130,7 +138,9 @@ def centred_ranks(values: Array, weights: Array | None = None, out: Array | None
     low = float(values.min()) if len(values) else 0.0
     span = float(values.max()) - low if len(values) else 0.0
     order = _order(values, low, (len(values) - 1) / span if 1e-280 < span < np.inf else 0.0)
-    _fill_ranks(values, order, np.ones(len(values), np.float32) if weights is None else weights, ranks)
+    _fill_ranks(
+        values, order, np.ones(len(values), np.float32) if weights is None else weights, ranks
+    )
     return ranks
 
 

@@ -17,7 +17,8 @@ from ..core.errors import PGAError
 # %% ../../nbs/method/10_readout.ipynb #8bed0c58
 def gram_matrix(matrix: Array, centred: bool = False) -> Array:
     "WᵀW in float64, up to a scale, for W of shape (vocab, d). `centred` first subtracts the mean row."
-    scale, gram = magnitude(matrix), np.zeros((matrix.shape[1],) * 2)
+    scale = magnitude(matrix)
+    gram = np.zeros((matrix.shape[1],) * 2)
     mean = matrix.mean(0, dtype=np.float64) if centred else 0.0
     for start in range(0, len(matrix), 4096):
         rows = (matrix[start : start + 4096].astype(np.float64) - mean) / scale
@@ -41,7 +42,9 @@ class Spectrum:
     def top(self, k: int) -> Array:
         "The first k directions, (d, k)."
         if k > (rank := int((self.share > 1e-14 * self.share[0]).sum())):
-            raise PGAError(f"k = {k} is above the rank of the unembedding, which is {rank}. Use a smaller k.")
+            raise PGAError(
+                f"k = {k} is above the rank of the unembedding, which is {rank}. Use a smaller k."
+            )
         return np.ascontiguousarray(self.directions[:, :k])
 
     def coverage(self, k: int) -> float:
@@ -71,7 +74,11 @@ def fold_norm(centred_gram: Array, gain: Array, subtracts_mean: bool) -> Array:
 def orthonormal(basis: Array) -> Array:
     "An orthonormal basis of the span of a (d, k) matrix of rank k."
     largest = np.abs(basis.astype(np.float64)).max(0)
-    vectors, values, _ = np.linalg.svd(basis / np.where(largest > 0, largest, 1), full_matrices=False)
+    vectors, values, _ = np.linalg.svd(
+        basis / np.where(largest > 0, largest, 1), full_matrices=False
+    )
     if (rank := int((values > 1e-6 * values[0]).sum())) < basis.shape[1]:
-        raise PGAError(f"The basis has {basis.shape[1]} columns but rank {rank}. Keep {rank} independent columns.")
+        raise PGAError(
+            f"The basis has {basis.shape[1]} columns but rank {rank}. Keep {rank} independent columns."
+        )
     return np.asarray(vectors)

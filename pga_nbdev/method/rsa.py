@@ -22,24 +22,35 @@ from .ranks import cosine_distances, spearman
 def pair_layers(last_a: int, last_b: int) -> list[tuple[int, int]]:
     "Each layer of the shallower model, with the other's layer nearest in relative depth."
     steps = max(min(last_a, last_b), 1)
-    return [(int(i * last_a / steps + 0.5), int(i * last_b / steps + 0.5)) for i in range(steps + 1)]
+    return [
+        (int(i * last_a / steps + 0.5), int(i * last_b / steps + 0.5)) for i in range(steps + 1)
+    ]
 
 # %% ../../nbs/method/23_rsa.ipynb #cfc3d67b
-def cross_model_rsa(hidden: Sequence[Array], readouts: Sequence[Array], options: Options) -> pd.DataFrame:
+def cross_model_rsa(
+    hidden: Sequence[Array], readouts: Sequence[Array], options: Options
+) -> pd.DataFrame:
     "RSA by paired layer of two models' states (L + 1, n, d) on the same contexts, given their readouts (d, k)."
     # Different seeds keep the two sides independent even at equal width.
-    nulls = [null_bases(len(basis), options.k, options.n_null, options.seed + i) for i, basis in enumerate(readouts)]
+    nulls = [
+        null_bases(len(basis), options.k, options.n_null, options.seed + i)
+        for i, basis in enumerate(readouts)
+    ]
 
     def row(layers: tuple[int, int]) -> dict[str, float]:
         try:
-            a, b = (correct(states[layer], options.ccr) for states, layer in zip(hidden, layers, strict=True))
+            a, b = (
+                correct(states[layer], options.ccr)
+                for states, layer in zip(hidden, layers, strict=True)
+            )
         except DegenerateLayer:
             return {}
 
         def rsa(basis_a: Array, basis_b: Array) -> float:
             return spearman(cosine_distances(a @ basis_a), cosine_distances(b @ basis_b))
 
-        readout, null = rsa(*readouts), np.array([rsa(*bases) for bases in zip(*nulls, strict=True)])
+        readout = rsa(*readouts)
+        null = np.array([rsa(*bases) for bases in zip(*nulls, strict=True)])
         return {
             "layer_a": layers[0],
             "layer_b": layers[1],
@@ -52,4 +63,6 @@ def cross_model_rsa(hidden: Sequence[Array], readouts: Sequence[Array], options:
             "z": (readout - null.mean()) / null.std(ddof=1),
         }
 
-    return pd.DataFrame(filter(None, in_threads(row, pair_layers(len(hidden[0]) - 1, len(hidden[1]) - 1))))
+    return pd.DataFrame(
+        filter(None, in_threads(row, pair_layers(len(hidden[0]) - 1, len(hidden[1]) - 1)))
+    )

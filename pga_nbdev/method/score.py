@@ -44,10 +44,16 @@ def _geometry_on(device: str) -> Callable[..., Any]:
 
 
 def prepare_layer(
-    states: Array, basis: Array, uniform: Array | None, options: Options, device: str, counts: Array | None = None
+    states: Array,
+    basis: Array,
+    uniform: Array | None,
+    options: Options,
+    device: str,
+    counts: Array | None = None,
 ) -> tuple[Any, float, Array]:
     "A layer's geometry, the readout's rho, and the null bases in the geometry's coordinates."
-    corrected, make = correct(states, options.ccr, counts), _geometry_on(device)
+    corrected = correct(states, options.ccr, counts)
+    make = _geometry_on(device)
     geometry = make(corrected, counts)
     rho = float(geometry.correlations(basis[None])[0])
     if uniform is not None:
@@ -64,7 +70,11 @@ def draw_blocks(bases: Array, device: str) -> list[Array]:
 
 def shared_null(width: int, options: Options) -> Array | None:
     "The uniform null's bases. The matched null has its own for each layer."
-    return null_bases(width, options.k, options.n_null, options.seed) if options.null != "matched" else None
+    return (
+        null_bases(width, options.k, options.n_null, options.seed)
+        if options.null != "matched"
+        else None
+    )
 
 # %% ../../nbs/method/16_score.ipynb #65655e3d
 @dataclass(frozen=True, eq=False)
@@ -74,7 +84,9 @@ class Scores:
     rho: Array  # (layers,)
     null: Array  # (layers, draws), and NaN where the analytic null took their place
     degenerate: dict[int, str]
-    analytic: dict[int, Moments] = field(default_factory=dict)  # for each layer on which it was tried
+    analytic: dict[int, Moments] = field(
+        default_factory=dict
+    )  # for each layer on which it was tried
 
 # %% ../../nbs/method/16_score.ipynb #982db403
 @dataclass(frozen=True, eq=False)
@@ -88,7 +100,13 @@ class _Question:
     def null_key(self) -> tuple[Any, ...]:
         "What its null depends on, beside the layer."
         options = self.options
-        return options.null, options.k, options.n_null, options.seed, id(self) if options.null == "matched" else 0
+        return (
+            options.null,
+            options.k,
+            options.n_null,
+            options.seed,
+            id(self) if options.null == "matched" else 0,
+        )
 
 
 @dataclass(eq=False)
@@ -98,7 +116,9 @@ class _Layer:
     rho: dict[_Question, float] = field(default_factory=dict)
     moments: dict[Any, Moments] = field(default_factory=dict)
     draws: dict[Any, list[Array]] = field(default_factory=dict)
-    to_draw: dict[Any, tuple[Any, Array | None]] = field(default_factory=dict)  # a geometry, and bases of its own
+    to_draw: dict[Any, tuple[Any, Array | None]] = field(
+        default_factory=dict
+    )  # a geometry, and bases of its own
     degenerate: str = ""
 
 # %% ../../nbs/method/16_score.ipynb #50f63516
@@ -149,7 +169,9 @@ def _collect(question: _Question, layers: Mapping[int, _Layer]) -> Scores:
         if layer.degenerate:
             scores.degenerate[row] = layer.degenerate
         elif draws is not None and draws.std() < 1e-9:
-            scores.degenerate[row] = "every random subspace gives the same rho, as its states span too few directions"
+            scores.degenerate[row] = (
+                "every random subspace gives the same rho, as its states span too few directions"
+            )
         else:
             scores.rho[row] = layer.rho[question]
             scores.null[row] = np.nan if draws is None else draws
@@ -158,7 +180,9 @@ def _collect(question: _Question, layers: Mapping[int, _Layer]) -> Scores:
     return scores
 
 # %% ../../nbs/method/16_score.ipynb #56c1a4ef
-def _answer(states: Sequence[Array] | Array, questions: Sequence[_Question], device: str) -> list[Scores]:
+def _answer(
+    states: Sequence[Array] | Array, questions: Sequence[_Question], device: str
+) -> list[Scores]:
     "The scores of questions that share a CCR order."
     n, width = states[0].shape
     places = sorted({place for question in questions for place in question.bases})
@@ -167,7 +191,9 @@ def _answer(states: Sequence[Array] | Array, questions: Sequence[_Question], dev
     with progress_bar(len(places), "Scoring", "layer") as bar:
         for start in range(0, len(places), size := layers_at_once(n, device)):
             some = places[start : start + size]
-            prepared = in_threads(lambda place: _prepare(states[place], place, questions, device), some)
+            prepared = in_threads(
+                lambda place: _prepare(states[place], place, questions, device), some
+            )
             _draw(prepared, uniform, device)
             layers.update(zip(some, prepared, strict=True))
             bar.update(len(some))
@@ -176,12 +202,18 @@ def _answer(states: Sequence[Array] | Array, questions: Sequence[_Question], dev
 
 def _check_scored(scores: Scores) -> Scores:
     if len(scores.degenerate) == len(scores.rho):
-        opening = "No layer can be scored. In the first" if len(scores.rho) > 1 else "Cannot score the layer"
+        opening = (
+            "No layer can be scored. In the first"
+            if len(scores.rho) > 1
+            else "Cannot score the layer"
+        )
         raise PGAError(f"{opening}: {scores.degenerate[0]}.")
     return scores
 
 
-def score_layers(states: Sequence[Array] | Array, bases: Array, options: Options, device: str = "cpu") -> Scores:
+def score_layers(
+    states: Sequence[Array] | Array, bases: Array, options: Options, device: str = "cpu"
+) -> Scores:
     "Score each layer (n, d) of `states` against an orthonormal basis (d, k), or against one each, (layers, d, k)."
     each = np.broadcast_to(bases, (len(states), states[0].shape[1], options.k))
     return _check_scored(_answer(states, [_Question(dict(enumerate(each)), options)], device)[0])
@@ -194,7 +226,9 @@ def z_score(rho: Array, null: Array) -> Array:
 
 def _distances(values: Array, reference: Array) -> Array:
     "How far `values` lie from the mean of each row of `reference`, in its standard deviations."
-    return np.asarray(np.abs(values - reference.mean(1, keepdims=True)) / reference.std(1, keepdims=True))
+    return np.asarray(
+        np.abs(values - reference.mean(1, keepdims=True)) / reference.std(1, keepdims=True)
+    )
 
 
 def _ranked_p(scores: Scores) -> tuple[Array, Array]:
@@ -243,7 +277,9 @@ def summarise(scores: Scores, layers: Sequence[int] | None = None) -> pd.DataFra
     return table.assign(z_se=table.z_se.mask(by_formula, 0), p=p, p_adj=_holm(p), draws=used)
 
 # %% ../../nbs/method/16_score.ipynb #0ca8aec4
-def readout_rhos(states: Sequence[Array] | Array, bases: Array, ccr: int = 1, device: str = "cpu") -> Array:
+def readout_rhos(
+    states: Sequence[Array] | Array, bases: Array, ccr: int = 1, device: str = "cpu"
+) -> Array:
     "rho of each layer (n, d) for each of `bases` (count, d, k): (layers, count), with NaN for a degenerate layer."
 
     def rhos(layer: Array) -> Array:

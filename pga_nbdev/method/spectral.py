@@ -24,10 +24,13 @@ def twonn(states: Array) -> float:
     if len(points) < 4:
         return np.nan
     points /= magnitude(points)
-    lengths, nearest = (points**2).sum(1), []
+    lengths = (points**2).sum(1)
+    nearest = []
     for start in range(0, len(points), 512):
         rows = points[start : start + 512]
-        near = np.argpartition(lengths - 2 * rows @ points.T, 2, axis=1)[:, :3]  # itself and two more
+        near = np.argpartition(lengths - 2 * rows @ points.T, 2, axis=1)[
+            :, :3
+        ]  # itself and two more
         nearest.append(np.sort(np.linalg.norm(points[near] - rows[:, None], axis=2))[:, 1:])
     first, second = np.concatenate(nearest).T
     x = np.sort(np.log(second / first))[: int(0.9 * len(points))]
@@ -35,7 +38,15 @@ def twonn(states: Array) -> float:
     return float(x @ y / (x @ x))
 
 # %% ../../nbs/method/18_spectral.ipynb #8984c1f0
-METRICS = ("rankme", "stable_rank", "participation_ratio", "alpha_req", "isotropy", "condition_number", "twonn")
+METRICS = (
+    "rankme",
+    "stable_rank",
+    "participation_ratio",
+    "alpha_req",
+    "isotropy",
+    "condition_number",
+    "twonn",
+)
 
 
 def variances(states: Array) -> Array:
@@ -57,8 +68,13 @@ def spectral_metrics(states: Array) -> dict[str, float]:
     singular = np.sqrt(spectrum)
     resolved = singular[singular > singular[0] * max(states.shape) * np.finfo(np.float32).eps]
     ranks = np.arange(12, min(100, int((spectrum > 1e-14).sum())) + 1)
-    fit = np.polyfit(-np.log(ranks), np.log(spectrum[ranks - 1]), 1, w=ranks**-0.5) if len(ranks) > 1 else [np.nan]
-    unit, n = unit_rows(states.astype(np.float64) / magnitude(states)), len(states)
+    fit = (
+        np.polyfit(-np.log(ranks), np.log(spectrum[ranks - 1]), 1, w=ranks**-0.5)
+        if len(ranks) > 1
+        else [np.nan]
+    )
+    unit = unit_rows(states.astype(np.float64) / magnitude(states))
+    n = len(states)
     return {
         "rankme": effective_rank(singular),
         "stable_rank": float(1 / spectrum[0]),
@@ -80,6 +96,9 @@ def spectral_table(hidden: Sequence[Array] | Array, ccr: int = 1) -> pd.DataFram
             stages = {"before": hidden[layer], "after": correct(hidden[layer], ccr)}
         except DegenerateLayer:
             return []
-        return [{"layer": layer, "stage": stage, **spectral_metrics(states)} for stage, states in stages.items()]
+        return [
+            {"layer": layer, "stage": stage, **spectral_metrics(states)}
+            for stage, states in stages.items()
+        ]
 
     return pd.DataFrame([row for layer in in_threads(rows, range(len(hidden))) for row in layer])

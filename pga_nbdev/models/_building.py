@@ -20,25 +20,35 @@ from .checkpoints import Checkpoint
 
 # %% ../../nbs/models/35b_building.ipynb #0e5f6a1b
 def _classes(config: Any) -> list[Any]:
-    saved = [getattr(transformers, name, None) for name in getattr(config, "architectures", None) or []]
+    saved = [
+        getattr(transformers, name, None) for name in getattr(config, "architectures", None) or []
+    ]
     others = [kind for kind in saved if hasattr(kind, "generate")]
     if not others and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         others = [transformers.AutoModelForImageTextToText]
     usual = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
     others = [kind for kind in others if kind is not usual]
-    return [transformers.AutoModelForCausalLM] * bool(usual or not others or hasattr(config, "auto_map")) + others
+    return [transformers.AutoModelForCausalLM] * bool(
+        usual or not others or hasattr(config, "auto_map")
+    ) + others
 
 
 def _placement(checkpoint: Checkpoint, device: str) -> dict[str, Any]:
     stored = sum(file.stat().st_size for file in checkpoint.weights)
     # Weights stored in half precision double in float32, and the batches need room too.
-    if device == "cuda" and torch.cuda.device_count() > 1 and 2.5 * stored > torch.cuda.mem_get_info()[0]:
+    if (
+        device == "cuda"
+        and torch.cuda.device_count() > 1
+        and 2.5 * stored > torch.cuda.mem_get_info()[0]
+    ):
         require("accelerate", "accelerate")
         return {"device_map": "balanced"}
     return {}
 
 
-def _plain(checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str, **options: Any) -> Any:
+def _plain(
+    checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str, **options: Any
+) -> Any:
     options |= _placement(checkpoint, device)
     if getattr(checkpoint.config.get_text_config(), "attn_logit_softcapping", None):
         options["attn_implementation"] = "eager"  # the fused kernels skip the cap
@@ -55,13 +65,16 @@ def _plain(checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str, *
         raise PGAError(
             f"Cannot load {checkpoint.label} as a causal language model: {first_line(error)}{route}"
         ) from error
-    if "key_mapping" not in options and any("_orig_mod." in name for name in report["unexpected_keys"]):
+    if "key_mapping" not in options and any(
+        "_orig_mod." in name for name in report["unexpected_keys"]
+    ):
         del model  # it was saved while compiled, which puts that word into its names
         return _plain(checkpoint, kind, dtype, device, key_mapping={r"_orig_mod\.": ""})
     if missing := sorted(report["missing_keys"]):
         raise PGAError(
             f"{checkpoint.label} lacks weights that would be filled at random: {', '.join(missing[:4])}. "
-            "If that is the head, save the model from AutoModelForCausalLM, not from AutoModel. " + _ARRAY_ROUTE
+            "If that is the head, save the model from AutoModelForCausalLM, not from AutoModel. "
+            + _ARRAY_ROUTE
         )
     return model if "device_map" in options else model.to(device)
 
@@ -71,9 +84,15 @@ def _make_room(base: Any, checkpoint: Checkpoint) -> bool:
     ends = (base.get_input_embeddings(), base.get_output_embeddings())
     names = [name.rsplit(".", 1)[-1] for name, module in base.named_modules() if module in ends]
     endings = tuple(
-        f".{name}{layer}.weight" for name in names for layer in ("", ".base_layer", ".token_adapter.base_layer")
+        f".{name}{layer}.weight"
+        for name in names
+        for layer in ("", ".base_layer", ".token_adapter.base_layer")
     )
-    sizes = {tensor.shape[0] for name, tensor in tensors_in(checkpoint.weights).items() if name.endswith(endings)}
+    sizes = {
+        tensor.shape[0]
+        for name, tensor in tensors_in(checkpoint.weights).items()
+        if name.endswith(endings)
+    }
     before = len(ends[0].weight)
     if sizes <= {before}:
         return False
@@ -86,7 +105,9 @@ def _make_room(base: Any, checkpoint: Checkpoint) -> bool:
 def _check_new_rows(model: Any, label: str) -> None:
     embedding = model.get_input_embeddings()
     weight = next(embedding.parameters())
-    rows = embedding(torch.arange(model.config.get_text_config().vocab_size, device=weight.device)[None])
+    rows = embedding(
+        torch.arange(model.config.get_text_config().vocab_size, device=weight.device)[None]
+    )
     if rows.isnan().any() or model.get_output_embeddings()(rows[:, :1]).isnan().any():
         raise PGAError(
             f"The adapter {label} was trained with added tokens, but lacks their rows of the embedding or the head. "
@@ -98,10 +119,16 @@ def _misfits(model: Any, base: Any, folder: str) -> list[str]:
     "The adapter's weights that its file lacks, and those in its file that have no place. Only a second load tells."
     renamed = getattr(base, "_checkpoint_conversion_mapping", None)
     report = model.load_adapter(
-        folder, "default", key_mapping=None if model.active_peft_config.is_prompt_learning else renamed
+        folder,
+        "default",
+        key_mapping=None if model.active_peft_config.is_prompt_learning else renamed,
     )
     # With the embedding layers, PEFT saves a second copy of what it trained in them.
-    spare = [name for name in report.unexpected_keys if not re.search(r"\.(modules_to_save|token_adapter)\.", name)]
+    spare = [
+        name
+        for name in report.unexpected_keys
+        if not re.search(r"\.(modules_to_save|token_adapter)\.", name)
+    ]
     return [*report.missing_keys, *spare]
 
 
@@ -110,15 +137,21 @@ def _adapted(base: Any, checkpoint: Checkpoint) -> Any:
     resized = _make_room(base, checkpoint)
     fault = f"The adapter {checkpoint.label} is damaged, or its weights do not fit its base model"
     try:
-        with warnings.catch_warnings(action="ignore"):  # advice on training and merging, and what we refuse below
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # advice on training and merging, and what we refuse below
             model = peft.PeftModel.from_pretrained(base, str(checkpoint.folder))
             misfits = _misfits(model, base, str(checkpoint.folder))
     except Exception as error:  # PEFT, torch and each kind of adapter raise kinds of their own
         raise PGAError(f"{fault}: {' '.join(str(error).split())[:300]}") from error
     if misfits:
-        raise PGAError(f"{fault}: {len(misfits)} are missing or have no place, such as {misfits[0]}.")
+        raise PGAError(
+            f"{fault}: {len(misfits)} are missing or have no place, such as {misfits[0]}."
+        )
     if model.active_peft_config.task_type not in (None, "CAUSAL_LM"):
-        raise PGAError(f"The adapter {checkpoint.label} was trained for another task than predicting the next token.")
+        raise PGAError(
+            f"The adapter {checkpoint.label} was trained for another task than predicting the next token."
+        )
     if resized:
         _check_new_rows(model, checkpoint.label)
     return model
@@ -133,7 +166,9 @@ def _merged(model: Any, label: str) -> Any:
     except Exception:  # each kind of adapter refuses in its own way
         error = torch.inf
     if not error < (1e-3 if model.dtype == torch.float32 else 5e-2):
-        raise PGAError(f"Another adapter builds on the adapter {label}, which cannot be merged without changing it.")
+        raise PGAError(
+            f"Another adapter builds on the adapter {label}, which cannot be merged without changing it."
+        )
     return merged
 
 

@@ -28,7 +28,10 @@ _UNDECODED = re.compile("[\udc80-\udcff]+")  # what Python's `surrogateescape` l
 
 def _detect(sample: bytes) -> str:
     found = chardet.detect(
-        sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_SAMPLE_BYTES, compat_names=False
+        sample,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=_SAMPLE_BYTES,
+        compat_names=False,
     )["encoding"]
     return "utf-8" if found in (None, "ascii", "utf-8-sig") else str(found)
 
@@ -71,14 +74,20 @@ class TextFile:
                         "Put each text on a line of its own."
                     )
                 if number == 1 and "\0" in line:
-                    raise PGAError(f"{self.path} is binary, or is not {encoding}. Save it as UTF-8, or use --encoding.")
-                yield self._checked(line.removeprefix("\ufeff") if number == 1 else line, number, encoding)
+                    raise PGAError(
+                        f"{self.path} is binary, or is not {encoding}. Save it as UTF-8, or use --encoding."
+                    )
+                yield self._checked(
+                    line.removeprefix("\ufeff") if number == 1 else line, number, encoding
+                )
 
     def _checked(self, line: str, number: int, encoding: str) -> str:
         if line.isascii() or not (bad := _UNDECODED.search(line)):
             return line
         if bad.end() == len(line) and len(bad[0]) < 4:
-            self.notes.append(f"{self.name} is cut off inside its last character, which was left out.")
+            self.notes.append(
+                f"{self.name} is cut off inside its last character, which was left out."
+            )
             return line[: bad.start()]
         raise PGAError(
             f"Line {number} of {self.path} holds the byte {ord(bad[0][0]) & 0xFF:#x}, which is not valid "
@@ -90,5 +99,7 @@ class TextFile:
         with self._open() as file:
             file.seek(limit)
             if file.read(1):
-                raise PGAError(f"{self.path} is read whole, and is above the limit of {limit // 10**6:,} MB. {advice}")
+                raise PGAError(
+                    f"{self.path} is read whole, and is above the limit of {limit // 10**6:,} MB. {advice}"
+                )
         return "".join(self.lines(limit=limit))

@@ -16,11 +16,11 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.errors import PGAError
 from ..core.options import Options
+from ._handle import ModelHandle
 from .lens import Head
-from .subject import Subject
 
 # %% ../../nbs/models/36c_detached.ipynb #9c575819
-class Detached(Subject):
+class Detached(ModelHandle):
     "What is known of a model that is not at hand."
 
     def __init__(self, shape: tuple[int, int], unembedding: Array | None = None):
@@ -35,13 +35,17 @@ class Detached(Subject):
         self.fingerprint = ""
         if unembedding is not None:
             zeros = np.zeros(shape[1], np.float32)
-            self._head = Head(unembedding, np.zeros(len(unembedding), np.float32), zeros + 1, zeros, "none")
+            self._head = Head(
+                unembedding, np.zeros(len(unembedding), np.float32), zeros + 1, zeros, "none"
+            )
 
     @classmethod
-    def of(cls, subject: Subject) -> Self:
+    def of(cls, subject: ModelHandle) -> Self:
         "What remains of `subject`. It holds none of the model's blocks, and a checkpoint's head stays in the cache."
         detached = cls(subject.shape)
-        vars(detached).update({name: getattr(subject, name) for name in ("label", "precision", "options", "tied")})
+        vars(detached).update(
+            {name: getattr(subject, name) for name in ("label", "precision", "options", "tied")}
+        )
         detached.has_norm = True
         detached._head = partial(getattr, subject, "head") if subject.checkpoint else subject.head
         return detached
@@ -55,7 +59,9 @@ class Detached(Subject):
     def head(self) -> Head:
         "The unembedding, and the final norm where it is known."
         if self._head is None:
-            raise PGAError("These states come with no unembedding. Give unembedding= (vocab, d), or a basis=.")
+            raise PGAError(
+                "These states come with no unembedding. Give unembedding= (vocab, d), or a basis=."
+            )
         return self._head() if callable(self._head) else self._head
 
     def embedding(self) -> Array:
@@ -66,16 +72,18 @@ class Detached(Subject):
         "There is nothing to run."
         _needs("forward passes through the model")
 
-    def _same_weights(self, other: Subject) -> bool:
+    def _same_weights(self, other: ModelHandle) -> bool:
         "Unknown, and so not claimed."
         return False
 
 
 def _needs(what: str) -> NoReturn:
-    raise PGAError(f"This needs {what}, and these states come without it. Pass the model in their place.")
+    raise PGAError(
+        f"This needs {what}, and these states come without it. Pass the model in their place."
+    )
 
 
-def whole_head(subject: Subject) -> Head:
+def whole_head(subject: ModelHandle) -> Head:
     "The head, for work that needs the model's own predictions or its final norm."
     if isinstance(subject, Detached) and not subject.has_norm:
         _needs("the model's final norm and head")

@@ -26,7 +26,9 @@ def _logit_gradients(logits: Tensor, uniforms: Array) -> Tensor:
     gradients = logits.detach().float().softmax(-1)
     for rows, levels in zip(gradients, uniforms, strict=True):
         running = rows.cumsum(-1)
-        wanted = torch.as_tensor(levels, dtype=rows.dtype, device=rows.device)[:, None] * running[:, -1:]
+        wanted = (
+            torch.as_tensor(levels, dtype=rows.dtype, device=rows.device)[:, None] * running[:, -1:]
+        )
         tokens = torch.searchsorted(running, wanted).clamp(max=rows.shape[-1] - 1)
         rows.neg_().scatter_add_(-1, tokens, torch.ones_like(wanted))
     return gradients.to(logits.dtype)
@@ -54,7 +56,9 @@ def state_gradients(stack: Stack, batch: Sequence[Sequence[int]], uniforms: Arra
     return [gradient[:, -length:] for gradient in found]
 
 # %% ../../nbs/models/38b_gradients.ipynb #b65d22cf
-def fisher_matrices(adapter: Adapter, contexts: Sequence[Sequence[int]], seed: int, bar: Any = None) -> list[Array]:
+def fisher_matrices(
+    adapter: Adapter, contexts: Sequence[Sequence[int]], seed: int, bar: Any = None
+) -> list[Array]:
     "F at each of the layers 0..L, (d, d). Use it inside `evaluating`."
     stack = adapter.stack
     adapter._prepare(contexts)
@@ -66,11 +70,17 @@ def fisher_matrices(adapter: Adapter, contexts: Sequence[Sequence[int]], seed: i
     ):
         indices = list(group)
 
-        def batch(start: int, stop: int, indices: list[int] = indices, length: int = length) -> list[Tensor]:
-            uniforms = np.stack([np.random.default_rng([seed, i]).random(length) for i in indices[start:stop]])
+        def batch(
+            start: int, stop: int, indices: list[int] = indices, length: int = length
+        ) -> list[Tensor]:
+            uniforms = np.stack(
+                [np.random.default_rng([seed, i]).random(length) for i in indices[start:stop]]
+            )
             return state_gradients(stack, [contexts[i] for i in indices[start:stop]], uniforms)
 
-        for gradients in in_batches(batch, len(indices), 1 if adapter.batching == "single" else room // length):
+        for gradients in in_batches(
+            batch, len(indices), 1 if adapter.batching == "single" else room // length
+        ):
             for layer, gradient in enumerate(gradients):
                 rows = gradient[:, min(8, length // 2) :].flatten(0, 1).float()
                 sums[layer] = sums[layer].addmm_(rows.T, rows) if layer in sums else rows.T @ rows

@@ -21,17 +21,24 @@ from .lens import Head
 
 # %% ../../nbs/models/34c_guard.ipynb #802323ef
 def _nudged(states: Tensor) -> Tensor:
-    signs = torch.randint(2, states.shape, generator=torch.Generator().manual_seed(0)).to(states) * 2 - 1
+    signs = (
+        torch.randint(2, states.shape, generator=torch.Generator().manual_seed(0)).to(states) * 2
+        - 1
+    )
     return states + states * signs * max(torch.finfo(states.dtype).eps, 1e-6)
 
 
 def _errors(found: Array, wanted: Array) -> Array:
     "The relative error of each layer of (n, layers, d)."
     size = np.linalg.norm(wanted.astype(float), axis=(0, 2))
-    return np.asarray(np.linalg.norm((found - wanted).astype(float), axis=(0, 2)) / np.maximum(size, 1e-30))
+    return np.asarray(
+        np.linalg.norm((found - wanted).astype(float), axis=(0, 2)) / np.maximum(size, 1e-30)
+    )
 
 
-def agrees(stack: Stack, contexts: Sequence[Sequence[int]], other: Array, alone: Array, negligible: float) -> bool:
+def agrees(
+    stack: Stack, contexts: Sequence[Sequence[int]], other: Array, alone: Array, negligible: float
+) -> bool:
     "Does another reading of `contexts` differ from the stack's own, of each `alone`, by no more than rounding?"
     errors = _errors(other, alone)
     if (errors <= negligible).all() or not stack.hooked or not np.isfinite(errors).all():
@@ -43,18 +50,31 @@ def agrees(stack: Stack, contexts: Sequence[Sequence[int]], other: Array, alone:
 def invocation(stack: Stack) -> list[int]:
     "The tokens that switch an adapter on."
     adapters = getattr(stack.owner, "peft_config", {}).values()
-    return [token for config in adapters for token in getattr(config, "alora_invocation_tokens", None) or []]
+    return [
+        token
+        for config in adapters
+        for token in getattr(config, "alora_invocation_tokens", None) or []
+    ]
 
 
 def _looks_ahead(stack: Stack) -> bool:
-    dynamic = any(type(module).__module__.startswith("torch.ao.") for module in stack.blocks.modules())
+    dynamic = any(
+        type(module).__module__.startswith("torch.ao.") for module in stack.blocks.modules()
+    )
     return dynamic or bool(invocation(stack))
 
 
 def _changes_scale(stack: Stack, shortest: int, longest: int) -> bool:
     rope = getattr(stack.config, "rope_parameters", None) or {}
-    kinds = [kind for kind in (rope, *rope.values()) if isinstance(kind, dict) and kind.get("rope_type") == "longrope"]
-    return any(shortest <= kind.get("original_max_position_embeddings", shortest) < longest for kind in kinds)
+    kinds = [
+        kind
+        for kind in (rope, *rope.values())
+        if isinstance(kind, dict) and kind.get("rope_type") == "longrope"
+    ]
+    return any(
+        shortest <= kind.get("original_max_position_embeddings", shortest) < longest
+        for kind in kinds
+    )
 
 
 def check_causal(stack: Stack) -> None:
@@ -62,14 +82,25 @@ def check_causal(stack: Stack) -> None:
     inputs = (stack.probe, [*stack.probe[:2], *(token // 2 for token in stack.probe[2:])])
     runs = [stack.rows([ids])[1] for ids in inputs]
     first, second = (as_array(last[0, : 2 - len(stack.probe)]) for last in runs)
-    if first.any() and distance(second, first) > rounding(stack, runs[0].dtype) / 10 and not _looks_ahead(stack):
-        raise PGAError(f"This model is not causal: a token's state depends on later tokens. {_ARRAY_ROUTE}")
+    if (
+        first.any()
+        and distance(second, first) > rounding(stack, runs[0].dtype) / 10
+        and not _looks_ahead(stack)
+    ):
+        raise PGAError(
+            f"This model is not causal: a token's state depends on later tokens. {_ARRAY_ROUTE}"
+        )
 
 
 def check_cache(stack: Stack) -> None:
     "We run without a key-value cache. Refuse a model whose blocks share a slot in it, and so compute something else."
-    slots = [{getattr(module, "layer_idx", None) for module in block.modules()} - {None} for block in stack.blocks]
-    if getattr(stack.config, "use_cache", False) and sum(map(len, slots)) > len(set().union(*slots)):
+    slots = [
+        {getattr(module, "layer_idx", None) for module in block.modules()} - {None}
+        for block in stack.blocks
+    ]
+    if getattr(stack.config, "use_cache", False) and sum(map(len, slots)) > len(
+        set().union(*slots)
+    ):
         ids = stack.tensor([stack.probe])
         without = stack.run(ids, lambda *_: None)[0]
         try:
@@ -83,22 +114,39 @@ def check_cache(stack: Stack) -> None:
             )
 
 # %% ../../nbs/models/34c_guard.ipynb #925db2d9
-def choose_batching(stack: Stack, head: Head, contexts: Sequence[Sequence[int]], negligible: float) -> str:
+def choose_batching(
+    stack: Stack, head: Head, contexts: Sequence[Sequence[int]], negligible: float
+) -> str:
     "The quickest right way to run `contexts`: in `padded` batches, in batches of `equal` length, or `single`."
     ordered = sorted(contexts, key=len)
     longest = ordered[-1]
-    sample = [next((ids for ids in ordered if len(ids) > 1), longest)[:32], ordered[len(ordered) // 2]]
+    sample = [
+        next((ids for ids in ordered if len(ids) > 1), longest)[:32],
+        ordered[len(ordered) // 2],
+    ]
     alone = []
     for ids in sample:
         rows, last, logits = stack.rows([ids], logits=1)
         check_finite(rows)
-        check_logits(stack, head, rows, logits, max(rounding(stack, last.dtype), rounding(stack, logits.dtype)))
+        check_logits(
+            stack,
+            head,
+            rows,
+            logits,
+            max(rounding(stack, last.dtype), rounding(stack, logits.dtype)),
+        )
         alone.append(rows)
     if not stack.hooked or _looks_ahead(stack):
         return "single"
     if not _changes_scale(stack, len(ordered[0]), len(longest)):
         with suppress(PGAError, torch.OutOfMemoryError):
-            if agrees(stack, sample, stack.rows(sample, len(longest))[0], np.concatenate(alone), negligible):
+            if agrees(
+                stack,
+                sample,
+                stack.rows(sample, len(longest))[0],
+                np.concatenate(alone),
+                negligible,
+            ):
                 return "padded"
     with suppress(PGAError, torch.OutOfMemoryError):
         found = stack.rows([longest[: len(sample[1])], sample[1]])[0][1:]

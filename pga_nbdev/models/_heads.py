@@ -21,34 +21,57 @@ from .lens import Head
 # %% ../../nbs/models/34b_heads.ipynb #26e97a1c
 def _describe_norm(norm: nn.Module | None, width: int, device: torch.device) -> dict[str, Any]:
     if norm is None:
-        return {"norm": "none", "gain": np.ones(width, np.float32), "shift": np.zeros(width, np.float32)}
+        return {
+            "norm": "none",
+            "gain": np.ones(width, np.float32),
+            "shift": np.zeros(width, np.float32),
+        }
     pattern = np.resize([1.0, -1.0], width)
     pattern = (pattern - pattern.mean()) / pattern.std()
-    probes = torch.tensor(np.stack([0 * pattern, 1024 * pattern, pattern / 1024, 1024 * (pattern + 1)]), device=device)
+    probes = torch.tensor(
+        np.stack([0 * pattern, 1024 * pattern, pattern / 1024, 1024 * (pattern + 1)]), device=device
+    )
     exact = {name: value.float() for name, value in norm.named_parameters()}
-    shift, large, small, moved = as_array(torch.func.functional_call(norm, exact, probes.float()[None])[0])
+    shift, large, small, moved = as_array(
+        torch.func.functional_call(norm, exact, probes.float()[None])[0]
+    )
     if not np.isfinite([shift, large]).all():
-        raise PGAError("The weights of the final norm are not finite. The checkpoint is damaged, or training diverged.")
+        raise PGAError(
+            "The weights of the final norm are not finite. The checkpoint is damaged, or training diverged."
+        )
     gain = (large - shift) / pattern
     shrink = float(np.linalg.norm(small - shift) / np.linalg.norm(large - shift))
     centres = np.linalg.norm(moved - large) < 0.01 * np.linalg.norm(gain)
     eps = max(1 / shrink**2 - 1, 0) / 1024**2
-    return {"norm": "layer" if centres else "rms", "gain": gain.astype(np.float32), "shift": shift, "eps": eps}
+    return {
+        "norm": "layer" if centres else "rms",
+        "gain": gain.astype(np.float32),
+        "shift": shift,
+        "eps": eps,
+    }
 
 # %% ../../nbs/models/34b_heads.ipynb #66bbcca1
 def _matrix_and_bias(output: Any, like: Tensor) -> tuple[Array, Array]:
     "Of a head that takes states like `like`."
     if type(output) is nn.Linear and not (output._forward_hooks or output._forward_pre_hooks):
-        bias = np.zeros(len(output.weight), np.float32) if output.bias is None else as_array(output.bias)
+        bias = (
+            np.zeros(len(output.weight), np.float32)
+            if output.bias is None
+            else as_array(output.bias)
+        )
         return as_array(output.weight), bias
     axes = torch.eye(like.shape[-1]).to(like)
     try:
         bias = as_array(output(0 * axes[None, :1]))[0, 0]
         matrix = np.empty((len(bias), len(axes)), np.float32)
         for start in range(0, len(axes), 256):
-            matrix[:, start : start + 256] = (as_array(output(axes[None, start : start + 256]))[0] - bias).T
+            matrix[:, start : start + 256] = (
+                as_array(output(axes[None, start : start + 256]))[0] - bias
+            ).T
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
-        raise PGAError(f"The head, a {type(output).__name__}, is not one linear map: {first_line(error)}") from error
+        raise PGAError(
+            f"The head, a {type(output).__name__}, is not one linear map: {first_line(error)}"
+        ) from error
     return matrix, bias
 
 
@@ -91,19 +114,30 @@ def check_logits(stack: Stack, head: Head, rows: Array, logits: Tensor, toleranc
     "Refuse a head that does not turn the last states of `rows`, before or after the norm, into these logits."
     wanted = as_array(logits[:, -1])
     if not np.isfinite(wanted).all():
-        raise PGAError(f"The head of {stack.name} gives logits that are not finite. If it overflows, use float32.")
+        raise PGAError(
+            f"The head of {stack.name} gives logits that are not finite. If it overflows, use float32."
+        )
     if not distance(head.logits(rows[:, -1]), wanted) < tolerance:
-        kinds = " ".join(f"{type(module).__module__}.{type(module).__name__}" for module in stack.output.modules())
+        kinds = " ".join(
+            f"{type(module).__module__}.{type(module).__name__}"
+            for module in stack.output.modules()
+        )
         cause = "It transforms its last state or its logits in some further way."
         if "quant" in kinds.lower():
             cause = "Its head is quantised, and rounds the states too. Dequantise it."
-        raise PGAError(f"The head of {stack.name} is not one linear map from its last state to its logits. {cause}")
+        raise PGAError(
+            f"The head of {stack.name} is not one linear map from its last state to its logits. {cause}"
+        )
     if not distance(head.logits(head.normalise(rows[:, -2])), wanted) < tolerance:
-        raise PGAError(f"The final norm of {stack.name} is neither a layer norm nor an RMS norm of its last state.")
+        raise PGAError(
+            f"The final norm of {stack.name} is neither a layer norm nor an RMS norm of its last state."
+        )
 
 
 def _logit_cap(config: Any) -> float | None:
-    names = [name for name in vars(config) if "logit" in name and "cap" in name and "att" not in name]
+    names = [
+        name for name in vars(config) if "logit" in name and "cap" in name and "att" not in name
+    ]
     return next((float(getattr(config, name)) for name in names if getattr(config, name)), None)
 
 
@@ -113,12 +147,18 @@ def find_head(stack: Stack, probe: list[int]) -> Head:
     wanted = as_array(logits[:, -1])
     if type(stack.output) is nn.Linear and stack.output.weight.shape[1] != stack.width:
         raise narrowed(stack.width, stack.output.weight.shape[1])
-    like = next((weight for weight in stack.output.parameters() if weight.is_floating_point()), last)
+    like = next(
+        (weight for weight in stack.output.parameters() if weight.is_floating_point()), last
+    )
     matrix, bias = _matrix_and_bias(stack.output, like.new_zeros(stack.width))
     if not np.isfinite([matrix.min(), matrix.max(), bias.min(), bias.max()]).all():
-        raise PGAError("The weights of the head are not finite. The checkpoint is damaged, or training diverged.")
+        raise PGAError(
+            "The weights of the head are not finite. The checkpoint is damaged, or training diverged."
+        )
     if not matrix.any():
-        raise PGAError("The weights of the head are all zero, so it has no directions to measure against.")
+        raise PGAError(
+            "The weights of the head are all zero, so it has no directions to measure against."
+        )
     norm = _describe_norm(stack.final_norm, stack.width, last.device)
     check_finite(rows)
     vocab = wanted.shape[-1]  # some heads have spare rows, whose logits the model drops

@@ -28,7 +28,9 @@ class _Output:
     module: nn.Module
     turn: int  # how often the module has run before, in this pass
     values: Array  # (positions, d)
-    source: tuple[nn.Module, tuple[Any, ...], dict[str, Any]] | None  # with the arguments that it was called with
+    source: (
+        tuple[nn.Module, tuple[Any, ...], dict[str, Any]] | None
+    )  # with the arguments that it was called with
 
 
 def _first_tensor(output: Any) -> Tensor | None:
@@ -69,7 +71,9 @@ def _rounding(dtype: torch.dtype) -> float:
     return max(2 * torch.finfo(dtype).eps, 1e-5)
 
 
-def _best_sum(outputs: list[_Output], before: Array, after: Array, rounding: float) -> list[tuple[_Output, float]]:
+def _best_sum(
+    outputs: list[_Output], before: Array, after: Array, rounding: float
+) -> list[tuple[_Output, float]]:
     "The outputs, with their scales, that add up to `after - before`. It is empty if none do."
     distinct = list({output.values.tobytes(): output for output in outputs}.values())
     size = np.linalg.norm(np.hstack([before, after]).astype(float), axis=1, keepdims=True) + 1e-30
@@ -85,7 +89,9 @@ def _best_sum(outputs: list[_Output], before: Array, after: Array, rounding: flo
             if error < rounding and (scales > 1e-3).all():
                 found.append((error, list(zip(chosen, scales.tolist(), strict=True))))
         if found:
-            return sorted(min(found, key=lambda each: each[0])[1], key=lambda term: outputs.index(term[0]))
+            return sorted(
+                min(found, key=lambda each: each[0])[1], key=lambda term: outputs.index(term[0])
+            )
     return []
 
 # %% ../../nbs/models/38a_sites.ipynb #e663042d
@@ -98,7 +104,8 @@ def _mixes_positions(output: _Output, rounding: float) -> bool:
         changed = given.clone()
         changed[..., :-1, :] = given[..., :-1, :].flip(-1)
         calls = [
-            ((x, *args[1:]), kwargs) if args else ((), kwargs | {"hidden_states": x}) for x in (given.clone(), changed)
+            ((x, *args[1:]), kwargs) if args else ((), kwargs | {"hidden_states": x})
+            for x in (given.clone(), changed)
         ]
         plain, moved = (_first_tensor(module(*a, **k))[..., -1, :].float() for a, k in calls)  # type: ignore[index]
         return bool((moved - plain).norm() > 10 * rounding * plain.norm())
@@ -134,14 +141,18 @@ def find_split(stack: Stack) -> list[Term]:
     rounding = _rounding(streams[0].dtype)
     terms = []
     for layer, candidates in enumerate(outputs, 1):
-        found = _best_sum(candidates, as_array(streams[layer - 1][0]), as_array(streams[layer][0]), rounding)
+        found = _best_sum(
+            candidates, as_array(streams[layer - 1][0]), as_array(streams[layer][0]), rounding
+        )
         mixes = [_mixes_positions(output, min(rounding, 2e-3)) for output, _ in found]
         if len(set(mixes)) < 2:
             if len(found) != 2 or found[0][0].source is found[1][0].source:
                 raise NoSplit(stack, layer)
             mixes = [True, False]
         for (output, scale), mixing in zip(found, mixes, strict=True):
-            terms.append(Term("attn" if mixing else "mlp", layer, output.module, output.turn, scale))
+            terms.append(
+                Term("attn" if mixing else "mlp", layer, output.module, output.turn, scale)
+            )
     return terms
 
 # %% ../../nbs/models/38a_sites.ipynb #245d4040
@@ -149,7 +160,9 @@ SITES = ("attn", "mlp")
 
 
 @contextmanager
-def recording(stack: Stack, terms: Sequence[Term], batch: Sequence[Sequence[int]]) -> Iterator[dict[str, Array]]:
+def recording(
+    stack: Stack, terms: Sequence[Term], batch: Sequence[Sequence[int]]
+) -> Iterator[dict[str, Array]]:
     "Gives each site's (n, L + 1, d), which is filled when `batch` has run inside the block. No terms give none."
     longest = max(map(len, batch))
     places = (list(range(len(batch))), [len(ids) - 1 - longest for ids in batch])
@@ -159,7 +172,11 @@ def recording(stack: Stack, terms: Sequence[Term], batch: Sequence[Sequence[int]
         if next(turns) == term.turn and (found := _first_tensor(output)) is not None:
             kept.append((term, found.reshape(len(batch), -1, stack.width)[places]))
 
-    sites = {site: np.zeros((len(batch), stack.depth + 1, stack.width), np.float32) for site in SITES if terms}
+    sites = {
+        site: np.zeros((len(batch), stack.depth + 1, stack.width), np.float32)
+        for site in SITES
+        if terms
+    }
     with ExitStack() as hooks:
         for term in terms:
             hooks.enter_context(term.module.register_forward_hook(partial(keep, term, count())))
@@ -172,5 +189,8 @@ def adds_up(streams: Array, sites: dict[str, Array], dtype: torch.dtype) -> bool
     "Is each of the streams (n, L + 1, d) the one before it plus the sites, up to rounding in `dtype`?"
     terms = np.stack([streams[:, :-1], sites["attn"][:, 1:], sites["mlp"][:, 1:], -streams[:, 1:]])
     return bool(
-        (np.linalg.norm(terms.sum(0), axis=2) <= 2 * _rounding(dtype) * np.linalg.norm(terms, axis=3).sum(0)).all()
+        (
+            np.linalg.norm(terms.sum(0), axis=2)
+            <= 2 * _rounding(dtype) * np.linalg.norm(terms, axis=3).sum(0)
+        ).all()
     )

@@ -61,7 +61,9 @@ def unwrapped(model: Any) -> Any:
 def _recorders_removed(model: nn.Module) -> Iterator[None]:
     "Asked for its hidden states, a model hooks its own blocks for good. That would stop its owner from pickling it."
     flag = "_output_capturing_hooks_installed"
-    before = [(module, set(module._forward_hooks), flag in vars(module)) for module in model.modules()]
+    before = [
+        (module, set(module._forward_hooks), flag in vars(module)) for module in model.modules()
+    ]
     try:
         yield
     finally:
@@ -73,8 +75,14 @@ def _recorders_removed(model: nn.Module) -> Iterator[None]:
 
 
 def _call(owner: Any, ids: Tensor, **inputs: Any) -> Any:
-    forward = vars(owner).get("_original_forward", owner)  # without the autocast that a Trainer puts around it
-    eager = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+    forward = vars(owner).get(
+        "_original_forward", owner
+    )  # without the autocast that a Trainer puts around it
+    eager = (
+        torch.compiler.set_stance("force_eager")
+        if "torch._dynamo" in sys.modules
+        else nullcontext()
+    )
     with eager, _recorders_removed(owner) if inputs.get("output_hidden_states") else nullcontext():
         try:
             return forward(input_ids=ids, return_dict=True, **{"use_cache": False} | inputs)
@@ -96,7 +104,9 @@ class _Visit:
     alike: int  # how many of its arguments have that shape
 
 
-def _watch(owner: Any, ids: Tensor, members: set[nn.Module], others: set[nn.Module]) -> tuple[list[_Visit], Any]:
+def _watch(
+    owner: Any, ids: Tensor, members: set[nn.Module], others: set[nn.Module]
+) -> tuple[list[_Visit], Any]:
     "The visits to `members` and `others` from outside any member, and the model's output."
     visits: list[_Visit] = []
     inside: list[nn.Module] = []
@@ -107,7 +117,11 @@ def _watch(owner: Any, ids: Tensor, members: set[nn.Module], others: set[nn.Modu
             given = _stream_in(args, kwargs)
             stream = given.clone() if isinstance(given, Tensor) else None
             shapes = [getattr(value, "shape", None) for value in (*args, *kwargs.values())]
-            visits.append(_Visit(module, turns[module], given, stream, shapes.count(getattr(given, "shape", ()))))
+            visits.append(
+                _Visit(
+                    module, turns[module], given, stream, shapes.count(getattr(given, "shape", ()))
+                )
+            )
         turns[module] += 1
         if module in members:
             inside.append(module)
@@ -126,18 +140,29 @@ def _watch(owner: Any, ids: Tensor, members: set[nn.Module], others: set[nn.Modu
 def _blocks_among(visits: list[_Visit], lists: list[nn.ModuleList]) -> list[_Visit]:
     ran = {visit.module for visit in visits}
     used = [nn.ModuleList(module for module in members if module in ran) for members in lists]
-    heaviest = max(used, key=lambda members: sum(map(Tensor.numel, members.parameters())), default=nn.ModuleList())
+    heaviest = max(
+        used,
+        key=lambda members: sum(map(Tensor.numel, members.parameters())),
+        default=nn.ModuleList(),
+    )
     kinds = {type(module) for module in heaviest}
     return [visit for visit in visits if type(visit.module) in kinds]
 
 
 def _is_stream(states: Any, length: int) -> bool:
     "Is this one vector for each position of one context? A learnt prompt adds positions in front."
-    return isinstance(states, Tensor) and states.ndim == 3 and states.shape[0] == 1 and states.shape[1] >= length
+    return (
+        isinstance(states, Tensor)
+        and states.ndim == 3
+        and states.shape[0] == 1
+        and states.shape[1] >= length
+    )
 
 
 def _same(a: Tensor, b: Tensor) -> bool:
-    return a.shape == b.shape and torch.allclose(a.cpu().float(), b.cpu().float(), rtol=1e-5, atol=0, equal_nan=True)
+    return a.shape == b.shape and torch.allclose(
+        a.cpu().float(), b.cpu().float(), rtol=1e-5, atol=0, equal_nan=True
+    )
 
 # %% ../../nbs/models/34a_stack.ipynb #3d16cf10
 _SEVERAL = (
@@ -159,18 +184,24 @@ class Stack:
 
     def __init__(self, model: Any):
         self.owner = unwrapped(model)
-        self.model: Any = next((m for m in self.owner.modules() if isinstance(m, PreTrainedModel)), self.owner)
+        self.model: Any = next(
+            (m for m in self.owner.modules() if isinstance(m, PreTrainedModel)), self.owner
+        )
         self.name = type(self.model).__name__
         self.output = self.model.get_output_embeddings()
         if not isinstance(self.output, nn.Module):
-            raise PGAError(f"{self.name} has no language-model head. Load it with AutoModelForCausalLM. {_ARRAY_ROUTE}")
+            raise PGAError(
+                f"{self.name} has no language-model head. Load it with AutoModelForCausalLM. {_ARRAY_ROUTE}"
+            )
         if any(weight.is_meta for weight in self.model.parameters()):
             raise PGAError(
                 "Part of this model is offloaded. Load it wholly on GPUs or the CPU, in bfloat16 if need be."
             )
         self.config = self.model.config.get_text_config()
         embedding = self.model.get_input_embeddings()
-        self.device: torch.device = next(embedding.parameters(), next(self.model.parameters())).device
+        self.device: torch.device = next(
+            embedding.parameters(), next(self.model.parameters())
+        ).device
         self.vocab: int = getattr(embedding, "num_embeddings", None) or self.config.vocab_size
         self.probe = [token % self.vocab for token in range(3, 11)]
         self._skips_logits = False
@@ -183,19 +214,31 @@ class Stack:
     def tensor(self, batch: Sequence[Sequence[int]], length: int = 0) -> Tensor:
         "Token ids, padded on the right to the longest of them, or to `length`."
         length = max(length, *map(len, batch))
-        return torch.tensor([[*ids, *[ids[-1]] * (length - len(ids))] for ids in batch], device=self.device)
+        return torch.tensor(
+            [[*ids, *[ids[-1]] * (length - len(ids))] for ids in batch], device=self.device
+        )
 
     def _find_stream(self) -> None:
         lists = [module for module in self.model.modules() if isinstance(module, nn.ModuleList)]
         members = {module for members in lists for module in members if module is not None}
-        norms = {module for module in self.model.modules() if "norm" in type(module).__name__.lower()}
-        visits, result = _watch(self.owner, self.tensor([self.probe]), members, {*norms, self.output})
+        norms = {
+            module for module in self.model.modules() if "norm" in type(module).__name__.lower()
+        }
+        visits, result = _watch(
+            self.owner, self.tensor([self.probe]), members, {*norms, self.output}
+        )
         if not _is_stream(getattr(result, "logits", None), len(self.probe)):
-            raise PGAError(f"{self.name} does not give one row of next-token logits for each position.")
+            raise PGAError(
+                f"{self.name} does not give one row of next-token logits for each position."
+            )
         blocks = _blocks_among(visits, lists)
         after = visits[visits.index(blocks[-1]) + 1 :] if blocks else visits
         heads = [visit for visit in after if visit.module is self.output][:1]
-        final = [visit for visit in after[: after.index(heads[0]) if heads else None] if visit.module in norms][-1:]
+        final = [
+            visit
+            for visit in after[: after.index(heads[0]) if heads else None]
+            if visit.module in norms
+        ][-1:]
         final = [visit for visit in final if _is_stream(visit.stream, len(self.probe))]
         if final and final[0].alike > 1:
             raise PGAError(_SEVERAL.format(self.name))
@@ -221,27 +264,43 @@ class Stack:
         if len({states.shape for states in seen}) > 1:
             return False
         seen += [self.final_norm(seen[-1])] if self.final_norm else []
-        counted = len(taps) - 1 in (getattr(self.config, "num_hidden_layers", None), len(reported), len(reported) - 1)
+        counted = len(taps) - 1 in (
+            getattr(self.config, "num_hidden_layers", None),
+            len(reported),
+            len(reported) - 1,
+        )
         return (counted or not reported) and all(
-            any(states is visit.given for visit in taps) or any(_same(states, ours) for ours in seen)
+            any(states is visit.given for visit in taps)
+            or any(_same(states, ours) for ours in seen)
             for states in reported
         )
 
     def _check_reported(self, reported: list[Any], blocks: list[_Visit]) -> None:
-        shapes = [tuple(getattr(states, "shape", ())) for states in (*reported, *(visit.stream for visit in blocks))]
+        shapes = [
+            tuple(getattr(states, "shape", ()))
+            for states in (*reported, *(visit.stream for visit in blocks))
+        ]
         if any(len(shape) > 3 for shape in shapes):
             raise PGAError(_SEVERAL.format(self.name))
         if len(reported) < 2 or not all(_is_stream(states, len(self.probe)) for states in reported):
-            raise PGAError(f"{self.name} has no stack of blocks that passes on one state for each position.")
+            raise PGAError(
+                f"{self.name} has no stack of blocks that passes on one state for each position."
+            )
         if widths := {states.shape[-1] for states in reported} - {reported[-1].shape[-1]}:
             raise narrowed(max(widths), reported[-1].shape[-1])
 
     def _last_positions(self, states: Tensor, keep: int) -> Tensor:
-        keep = keep if type(self.output) is nn.Linear else 1  # other kernels may not take an empty input
+        keep = (
+            keep if type(self.output) is nn.Linear else 1
+        )  # other kernels may not take an empty input
         return states[..., states.shape[-2] - keep :, :]
 
     def run(
-        self, ids: Tensor, action: Callable[[int, Tensor], Tensor | None], logits: int | None = 0, **inputs: Any
+        self,
+        ids: Tensor,
+        action: Callable[[int, Tensor], Tensor | None],
+        logits: int | None = 0,
+        **inputs: Any,
     ) -> tuple[Tensor, Tensor]:
         """One forward pass. `action(l, stream)` sees the stream (batch, positions, d) at each l in 0..L, and what it
         returns replaces that. Gives the final, normed states, and the logits of at least the last `logits` positions.
@@ -266,20 +325,30 @@ class Stack:
             if self.final_norm:
                 hooks.enter_context(self.final_norm.register_forward_hook(normed))
             if self._skips_logits and logits is not None:
-                hooks.enter_context(on_input(self.output, partial(self._last_positions, keep=logits)))
+                hooks.enter_context(
+                    on_input(self.output, partial(self._last_positions, keep=logits))
+                )
             result = _call(self.owner, ids, output_hidden_states=not self.hooked, **inputs)
         if self.hooked:
             if "prenorm" not in kept:
-                raise PGAError(f"{self.name} runs other blocks for other inputs, so its layers are not defined.")
+                raise PGAError(
+                    f"{self.name} runs other blocks for other inputs, so its layers are not defined."
+                )
             return kept.get("last", kept["prenorm"]), result.logits
         *inner, last = result.hidden_states
         for layer, states in enumerate([*inner, kept.get("prenorm", last)]):
             if action(layer, states) is not None:
-                raise PGAError(f"The states of {self.name} do not pass through its blocks' inputs, so cannot be set.")
+                raise PGAError(
+                    f"The states of {self.name} do not pass through its blocks' inputs, so cannot be set."
+                )
         return last, result.logits
 
     def rows(
-        self, batch: Sequence[Sequence[int]], length: int = 0, logits: int | None = 0, change: Any = None
+        self,
+        batch: Sequence[Sequence[int]],
+        length: int = 0,
+        logits: int | None = 0,
+        change: Any = None,
     ) -> tuple[Array, Tensor, Tensor]:
         "Each context's last stream at 0..L and its normed state, (n, L + 2, d), followed by what `run` gives."
         ids = self.tensor(batch, length)
@@ -287,10 +356,18 @@ class Stack:
         kept: list[Tensor] = []
 
         def keep(_: int, states: Tensor) -> Tensor | None:
-            kept.append(states[places])  # indexing copies, where a view would keep the whole batch alive
+            kept.append(
+                states[places]
+            )  # indexing copies, where a view would keep the whole batch alive
             return change(states) if change else None
 
         last, scores = self.run(ids, keep, logits)
         if len(kept) != self.depth + 1:
-            raise PGAError(f"{self.name} runs other blocks for other inputs, so its layers are not defined.")
-        return np.stack([as_array(states) for states in (*kept, last[places])], axis=1), last, scores
+            raise PGAError(
+                f"{self.name} runs other blocks for other inputs, so its layers are not defined."
+            )
+        return (
+            np.stack([as_array(states) for states in (*kept, last[places])], axis=1),
+            last,
+            scores,
+        )

@@ -21,14 +21,22 @@ def plain(name: Any) -> str:
     return " ".join(str(name)[:1000].strip().strip('"').replace("_", " ").split()).casefold()
 
 
-def choose_column(names: list[Any], column: str | None, where: str, candidates: list[Any] | None = None) -> Any:
+def choose_column(
+    names: list[Any], column: str | None, where: str, candidates: list[Any] | None = None
+) -> Any:
     "The one of `names` that holds the text. `candidates` are those whose values could."
-    found = [column] if column in names else [name for name in names if plain(name) == plain(column or "text")]
+    found = (
+        [column]
+        if column in names
+        else [name for name in names if plain(name) == plain(column or "text")]
+    )
     if not found and column is None:
         found = names if candidates is None else candidates
     if len(found) == 1 and names.count(found[0]) == 1:
         return found[0]
-    problem = f"has no column {column!r}" if column and not found else "has no single column of texts"
+    problem = (
+        f"has no column {column!r}" if column and not found else "has no single column of texts"
+    )
     listed = ", ".join(repr(str(name)[:40]) for name in names[:30])
     raise PGAError(f"{where} {problem}. Its columns are {listed}. Name one with --column.")
 
@@ -53,7 +61,10 @@ def _rows(top: list[str], delimiter: str) -> Rows:
 
 def _could_be_names(row: list[str]) -> bool:
     "Is no cell a number, a date or a sentence?"
-    return not any(len(cell.split()) > 4 or re.fullmatch(r"(?s)[-+\s]*\d[-\d\s.,:/]*|.*[.!]\s*", cell) for cell in row)
+    return not any(
+        len(cell.split()) > 4 or re.fullmatch(r"(?s)[-+\s]*\d[-\d\s.,:/]*|.*[.!]\s*", cell)
+        for cell in row
+    )
 
 # %% ../../nbs/models/30b_tables.ipynb #fc65d3a3
 def _has_rival(rows: Rows, start: int, single: bool) -> bool:
@@ -65,18 +76,24 @@ def _has_rival(rows: Rows, start: int, single: bool) -> bool:
     if not wide or (named and not above[-1] and below and below[0]):
         return False
     if single:
-        wide = [row for row in wide if not re.match(r"[#`]|sep=|[\w ]{1,20}: ", row[0])]  # what exports put first
+        wide = [
+            row for row in wide if not re.match(r"[#`]|sep=|[\w ]{1,20}: ", row[0])
+        ]  # what exports put first
         if not wide:
             return False
         return len(wide) > 1 or len(wide[0][0].split()) == 1
-    return len(rows[start]) > 1 and (not named or any(_could_be_names(row) and all(row[1:]) for row in wide))
+    return len(rows[start]) > 1 and (
+        not named or any(_could_be_names(row) and all(row[1:]) for row in wide)
+    )
 
 
 def _recurs(rows: Rows, start: int, index: int) -> bool:
     "Is the cell at `index` a value that other rows share, in a row that does not look like names?"
     row = rows[start]
     others = (other for other in rows.values() if other != row)
-    return not _could_be_names(row) and any(other[index : index + 1] == [row[index]] for other in others)
+    return not _could_be_names(row) and any(
+        other[index : index + 1] == [row[index]] for other in others
+    )
 
 # %% ../../nbs/models/30b_tables.ipynb #f0a4eddf
 def _find_header(top: list[str], column: str | None, file: TextFile) -> tuple[int, str] | None:
@@ -99,13 +116,17 @@ def _find_header(top: list[str], column: str | None, file: TextFile) -> tuple[in
     if any(_has_rival(rows, start, single) for rows in readings.values()):
         if not (column and _could_be_names(header)):
             return None
-        file.notes.append(f"Line {start + 1} of {file.name} was taken as its header, and the rows above were skipped.")
+        file.notes.append(
+            f"Line {start + 1} of {file.name} was taken as its header, and the rows above were skipped."
+        )
     return start, _NO_DELIMITER if single else delimiter
 
 # %% ../../nbs/models/30b_tables.ipynb #5a823d44
 def _sniff(top: list[str]) -> str:
     try:
-        return csv.Sniffer().sniff(re.sub("\r\n?", "\n", "".join(top)[:20_000]), _DELIMITERS).delimiter
+        return (
+            csv.Sniffer().sniff(re.sub("\r\n?", "\n", "".join(top)[:20_000]), _DELIMITERS).delimiter
+        )
     except csv.Error:
         return _NO_DELIMITER
 
@@ -140,7 +161,9 @@ def read_table(file: TextFile, column: str | None) -> Iterator[str]:
         found = _find_header(top, column, file)
     start, delimiter = found or (0, _sniff(top))
     spaced = bool(found) and f"{delimiter} " in top[start]  # typed by hand, as in: id, text
-    reader = csv.reader(chain(top[start:], lines), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    reader = csv.reader(
+        chain(top[start:], lines), delimiter=delimiter, skipinitialspace=spaced, strict=True
+    )
     rows: Iterator[list[str]] = (row for row in reader if "".join(row).strip())
     try:
         header = next(rows)

@@ -25,7 +25,12 @@ from ..core.arrays import Array
 from ..core.errors import PGAError, first_line
 
 # %% ../../nbs/models/33a_weights.ipynb #3c1b8af5
-MODEL_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+MODEL_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
 
@@ -40,10 +45,15 @@ def files_behind(folder: Path, name: str) -> list[Path]:
         return [folder / name]
     try:
         return [
-            folder / shard for shard in sorted(set(json.loads((folder / name).read_bytes())["weight_map"].values()))
+            folder / shard
+            for shard in sorted(
+                set(json.loads((folder / name).read_bytes())["weight_map"].values())
+            )
         ]
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise PGAError(f"The list of shards {folder / name} is damaged: {first_line(error)}") from error
+        raise PGAError(
+            f"The list of shards {folder / name} is damaged: {first_line(error)}"
+        ) from error
 
 # %% ../../nbs/models/33a_weights.ipynb #302428d8
 @dataclass(frozen=True)
@@ -57,7 +67,9 @@ class Stored:
 def values_of(tensor: Any) -> Array:
     "A torch tensor's numbers, in a type that numpy has."
     tensor = (tensor.dequantize() if tensor.is_quantized else tensor).detach().cpu()
-    return np.asarray((tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy())
+    return np.asarray(
+        (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy()
+    )
 
 
 def tensors_of(state: Mapping[str, Any]) -> dict[str, Stored]:
@@ -67,14 +79,20 @@ def tensors_of(state: Mapping[str, Any]) -> dict[str, Stored]:
         if isinstance(value, tuple):
             found |= tensors_of({f"{name}.{index}": part for index, part in enumerate(value)})
         elif hasattr(value, "is_quantized"):
-            found[name.replace("_orig_mod.", "")] = Stored(tuple(value.shape), partial(values_of, value))
+            found[name.replace("_orig_mod.", "")] = Stored(
+                tuple(value.shape), partial(values_of, value)
+            )
     return found
 
 
 def _read(file: Path, name: str, dtype: str) -> Array:
-    native = not dtype.startswith(("BF", "F8", "F4"))  # torch is slow to import, and only these need it
+    native = not dtype.startswith(
+        ("BF", "F8", "F4")
+    )  # torch is slow to import, and only these need it
     with safetensors.safe_open(file, "numpy" if native else "pt") as tensors:
-        return np.asarray(tensors.get_tensor(name)) if native else values_of(tensors.get_tensor(name))
+        return (
+            np.asarray(tensors.get_tensor(name)) if native else values_of(tensors.get_tensor(name))
+        )
 
 
 def tensors_in(files: Iterable[Path]) -> dict[str, Stored]:
@@ -86,11 +104,15 @@ def tensors_in(files: Iterable[Path]) -> dict[str, Stored]:
                 with safetensors.safe_open(file, "numpy") as tensors:
                     for name in tensors.keys():  # noqa: SIM118  (it is no dict)
                         part = tensors.get_slice(name)
-                        found[name] = Stored(tuple(part.get_shape()), partial(_read, file, name, part.get_dtype()))
+                        found[name] = Stored(
+                            tuple(part.get_shape()), partial(_read, file, name, part.get_dtype())
+                        )
             else:
                 import torch
 
-                found |= tensors_of(torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file)))
+                found |= tensors_of(
+                    torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+                )
         except Exception as error:  # safetensors, pickle and torch raise kinds of their own
             raise PGAError(f"Cannot load {file}, which is damaged: {first_line(error)}") from error
     return found
@@ -103,7 +125,9 @@ def differ(a: Mapping[str, Stored], b: Mapping[str, Stored], rounded: bool = Fal
             return True
         first = a[name].read()
         second = b[name].read()
-        if not np.array_equal(first, second, equal_nan=True) and not (rounded and _is_rounded_copy(first, second)):
+        if not np.array_equal(first, second, equal_nan=True) and not (
+            rounded and _is_rounded_copy(first, second)
+        ):
             return True
     return False
 
@@ -111,16 +135,22 @@ def differ(a: Mapping[str, Stored], b: Mapping[str, Stored], rounded: bool = Fal
 def by_ending(tensors: Mapping[str, Stored]) -> dict[str, Stored]:
     "The tensors under the ends of their names, which wrappers and file formats leave alone. Ambiguous ones go."
     names = [re.sub(r"\.(base_layer|default)\b", "", name) for name in tensors]
-    ends = [found[0] if (found := re.search(r"\b\d+\..*|\w+\.\w+$", name)) else name for name in names]
+    ends = [
+        found[0] if (found := re.search(r"\b\d+\..*|\w+\.\w+$", name)) else name for name in names
+    ]
     counts = Counter(ends)
-    return {end: tensor for end, tensor in zip(ends, tensors.values(), strict=True) if counts[end] == 1}
+    return {
+        end: tensor for end, tensor in zip(ends, tensors.values(), strict=True) if counts[end] == 1
+    }
 
 
 def _is_rounded_copy(first: Array, second: Array) -> bool:
     import torch
 
     a, b = (torch.tensor(values).float() for values in (first, second))
-    pairs = [(x, y, dtype) for x, y in ((a, b), (b, a)) for dtype in (torch.float16, torch.bfloat16)]
+    pairs = [
+        (x, y, dtype) for x, y in ((a, b), (b, a)) for dtype in (torch.float16, torch.bfloat16)
+    ]
     return any(torch.equal(x.to(dtype).float(), y) for x, y, dtype in pairs)
 
 # %% ../../nbs/models/33a_weights.ipynb #9e1e6474

@@ -56,7 +56,12 @@ class Adapter:
             self.head = find_head(self.stack, [*invocation(self.stack), *self.stack.probe])
         except (PGAError, torch.OutOfMemoryError):
             raise
-        except (RuntimeError, TypeError, ValueError, AttributeError) as error:  # a part that does not act like its kind
+        except (
+            RuntimeError,
+            TypeError,
+            ValueError,
+            AttributeError,
+        ) as error:  # a part that does not act like its kind
             raise PGAError(
                 f"Cannot read {type(model).__name__} as an embedding, blocks, a norm and a head: {first_line(error)}"
             ) from error
@@ -88,10 +93,18 @@ class Adapter:
     def _loss(self, last: Tensor, ids: Sequence[int]) -> float:
         "The mean token loss of a context, from the final states at its positions."
         head = self.head
-        like = next((weight for weight in self.stack.output.parameters() if weight.is_floating_point()), last)
-        logits = self.stack.output(last[None, : len(ids) - 1].to(like))[0, :, : len(head.bias)].float() * head.scale
+        like = next(
+            (weight for weight in self.stack.output.parameters() if weight.is_floating_point()),
+            last,
+        )
+        logits = (
+            self.stack.output(last[None, : len(ids) - 1].to(like))[0, :, : len(head.bias)].float()
+            * head.scale
+        )
         logits = head.cap * torch.tanh(logits / head.cap) if head.cap else logits
-        return nn.functional.cross_entropy(logits, torch.tensor(ids[1:], device=logits.device)).item()
+        return nn.functional.cross_entropy(
+            logits, torch.tensor(ids[1:], device=logits.device)
+        ).item()
 
     def read(self, batch: Sequence[Sequence[int]], loss: bool = False) -> dict[str, Array]:
         "Per context: `hidden` (L + 1, d), `prenorm` (d,), `last_token` and, if asked, the mean token `loss`."
@@ -99,7 +112,9 @@ class Adapter:
             self._prepare(batch)
         groups: dict[int, list[int]] = {}
         for index, ids in enumerate(batch):
-            groups.setdefault({"padded": 0, "equal": len(ids), "single": index}[self.batching], []).append(index)
+            groups.setdefault(
+                {"padded": 0, "equal": len(ids), "single": index}[self.batching], []
+            ).append(index)
         states = np.empty((len(batch), self.stack.depth + 2, self.stack.width), np.float32)
         losses = np.empty(len(batch), np.float32)
         sites = {site: np.empty_like(states[:, 1:]) for site in SITES if self._split}

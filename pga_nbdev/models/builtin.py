@@ -45,11 +45,19 @@ def _is_acceptable(passage: str) -> bool:
 def _passages(seed: int, batch: int) -> Iterator[str]:
     checkpoint = Checkpoint("openai-community/gpt2")
     model: Any = load_adapter(checkpoint, device="cpu").model
-    tokenizer, end = checkpoint.tokenizer, checkpoint.tokenizer.eos_token_id
+    tokenizer = checkpoint.tokenizer
+    end = checkpoint.tokenizer.eos_token_id
     torch.manual_seed(seed)
     while True:
-        start, lengths = torch.full((batch, 1), end), torch.randint(80, 91, (batch,))
-        sampling = {"do_sample": True, "top_k": 50, "min_new_tokens": 90, "max_new_tokens": 90, "pad_token_id": end}
+        start = torch.full((batch, 1), end)
+        lengths = torch.randint(80, 91, (batch,))
+        sampling = {
+            "do_sample": True,
+            "top_k": 50,
+            "min_new_tokens": 90,
+            "max_new_tokens": 90,
+            "pad_token_id": end,
+        }
         written = model.generate(
             start, attention_mask=torch.ones_like(start), cache_implementation="static", **sampling
         )
@@ -61,5 +69,8 @@ def _passages(seed: int, batch: int) -> Iterator[str]:
 
 def write_builtin(count: int = 1300, seed: int = 0) -> None:
     "Sample the built-in passages anew, and replace the packaged file."
-    lines = [json.dumps({"text": passage}) + "\n" for passage in islice(_passages(seed, batch=100), count)]
+    lines = [
+        json.dumps({"text": passage}) + "\n"
+        for passage in islice(_passages(seed, batch=100), count)
+    ]
     write_files(BUILTIN_FILE.parent, {BUILTIN_FILE.name: "".join(lines)})

@@ -17,15 +17,43 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url, list_repo_files, snapshot_download
-from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars  # type: ignore[attr-defined]
+from huggingface_hub import (
+    constants,
+    errors,
+    get_hf_file_metadata,
+    hf_hub_url,
+    list_repo_files,
+    snapshot_download,
+)
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    are_progress_bars_disabled,
+    disable_progress_bars,
+    enable_progress_bars,
+)
 
 from ..core.errors import ModelUnavailable, PGAError, first_line
-from ._weights import ADAPTER_FILES, MODEL_FILES, check_layouts, files_behind, is_index
+from pga_nbdev.models._weights import (
+    ADAPTER_FILES,
+    MODEL_FILES,
+    check_layouts,
+    files_behind,
+    is_index,
+)
 
 # %% ../../nbs/models/33_checkpoints.ipynb #9a386ae2
-_SMALL_FILES = ["*config.json", "*token*", "vocab.*", "merges.txt", "*.model", "*.jinja", "*.index.json"]
-_WEIGHTS = (["model*.safetensors", "adapter_model.safetensors"], ["pytorch_model*.bin", "adapter_model.bin"])
+_SMALL_FILES = [
+    "*config.json",
+    "*token*",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "*.jinja",
+    "*.index.json",
+]
+_WEIGHTS = (
+    ["model*.safetensors", "adapter_model.safetensors"],
+    ["pytorch_model*.bin", "adapter_model.bin"],
+)
 
 
 def _why_unavailable(error: Exception, revision: str | None) -> str:
@@ -34,7 +62,10 @@ def _why_unavailable(error: Exception, revision: str | None) -> str:
         return "it is gated, or access is refused. Accept its terms on the hub, then run `hf auth login`"
     if isinstance(error, errors.RevisionNotFoundError) or (status == 404 and revision):
         return f"the hub has no revision {revision!r} of it. Check the revision"
-    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError) or status in (401, 404):
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError) or status in (
+        401,
+        404,
+    ):
         return "it is no folder here and no model on the hub. Check the spelling, or log in if it is private"
     if constants.HF_HUB_OFFLINE:
         return "it is not downloaded, and HF_HUB_OFFLINE is set"
@@ -79,24 +110,39 @@ def _loops(settings: dict[str, Any]) -> bool:
 def _was_unguarded(settings: dict[str, Any]) -> bool:
     rope = json.dumps([settings.get("rope_parameters"), settings.get("rope_scaling")])
     by_length = any(word in rope for word in ("long_factor", "dynamic"))
-    parts = any(map(settings.get, ("quantization_config", "vision_config", "audio_config", "text_config")))
-    return by_length or parts or _loops(settings) or settings.get("model_type") == "xlm"  # XLM has no block modules
+    parts = any(
+        map(settings.get, ("quantization_config", "vision_config", "audio_config", "text_config"))
+    )
+    return (
+        by_length or parts or _loops(settings) or settings.get("model_type") == "xlm"
+    )  # XLM has no block modules
 
 # %% ../../nbs/models/33_checkpoints.ipynb #f5d2635c
 class Checkpoint:
     "A model's files: a hub id, with an optional `@revision`, or a folder. A PEFT adapter also has a `base`."
 
-    def __init__(self, model: str | os.PathLike[str], revision: str | None = None, trust_remote_code: bool = False):
-        self.name, self.revision, self.trust_remote_code = os.path.expanduser(model), revision, trust_remote_code
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        revision: str | None = None,
+        trust_remote_code: bool = False,
+    ):
+        self.name = os.path.expanduser(model)
+        self.revision = revision
+        self.trust_remote_code = trust_remote_code
         self.local = os.path.isdir(self.name)
         self._above: tuple[Path, ...] = ()  # the folders of the adapters that build on this
         self._stamped: list[Any] = []  # how the files stood when they were hashed
         if self.local and revision:
-            raise PGAError(f"{self.name} is a folder, which has no revisions. Leave the revision out.")
+            raise PGAError(
+                f"{self.name} is a folder, which has no revisions. Leave the revision out."
+            )
         if not self.local and "@" in self.name:
             self.name, self.revision = self.name.rsplit("@", 1)
             if revision not in (None, self.revision):
-                raise PGAError(f"Two revisions were given: {self.revision!r} and {revision!r}. Keep one.")
+                raise PGAError(
+                    f"Two revisions were given: {self.revision!r} and {revision!r}. Keep one."
+                )
 
     @property
     def label(self) -> str:
@@ -106,16 +152,24 @@ class Checkpoint:
     def _fetch(self, patterns: list[str], revision: str | None, quiet: bool) -> Path:
         try:
             with _quiet_downloads(quiet):
-                found = snapshot_download(self.name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*")
+                found = snapshot_download(
+                    self.name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
+                )
         except Exception as error:  # the hub client raises its own kinds and its HTTP library's
-            raise ModelUnavailable(f"Cannot get {self.label}: {_why_unavailable(error, self.revision)}.") from error
+            raise ModelUnavailable(
+                f"Cannot get {self.label}: {_why_unavailable(error, self.revision)}."
+            ) from error
         return Path(found)
 
     @cached_property
     def folder(self) -> Path:
         "Where the configuration and the tokenizer are."
         code = ["*.py"] if self.trust_remote_code else []
-        return Path(self.name) if self.local else self._fetch(_SMALL_FILES + code, self.revision, quiet=True)
+        return (
+            Path(self.name)
+            if self.local
+            else self._fetch(_SMALL_FILES + code, self.revision, quiet=True)
+        )
 
     @property
     def commit(self) -> str | None:
@@ -126,23 +180,33 @@ class Checkpoint:
         try:
             return dict(json.loads((self.folder / name).read_bytes()))
         except (OSError, ValueError, TypeError, RecursionError) as error:
-            raise PGAError(f"{self.label} is not a Hugging Face model: it has no readable {name}.") from error
+            raise PGAError(
+                f"{self.label} is not a Hugging Face model: it has no readable {name}."
+            ) from error
 
     @cached_property
     def base(self) -> "Checkpoint | None":
         "The model that a PEFT adapter adapts."
         if not (self.folder / "adapter_config.json").exists():
-            if not (self.folder / "config.json").exists() and any(self.folder.glob("adapter_model.*")):
+            if not (self.folder / "config.json").exists() and any(
+                self.folder.glob("adapter_model.*")
+            ):
                 raise PGAError(f"The adapter {self.label} lacks its adapter_config.json.")
             return None
         adapter = self._settings("adapter_config.json")
         name = adapter.get("base_model_name_or_path")
         if not name or not isinstance(name, str):
-            raise PGAError(f"The adapter {self.label} names no base model. Set base_model_name_or_path in its config.")
-        base = Checkpoint(name, None if os.path.isdir(name) else adapter.get("revision"), self.trust_remote_code)
+            raise PGAError(
+                f"The adapter {self.label} names no base model. Set base_model_name_or_path in its config."
+            )
+        base = Checkpoint(
+            name, None if os.path.isdir(name) else adapter.get("revision"), self.trust_remote_code
+        )
         base._above = (*self._above, self.folder.resolve())
         if base.folder.resolve() in base._above:
-            raise PGAError(f"The adapter {self.label} is its own base. Set base_model_name_or_path in its config.")
+            raise PGAError(
+                f"The adapter {self.label} is its own base. Set base_model_name_or_path in its config."
+            )
         return base
 
     def _layouts(self) -> tuple[str, ...]:
@@ -182,7 +246,9 @@ class Checkpoint:
             names = next(filter(None, map(offered.intersection, self._to_fetch())))
             urls = [hf_hub_url(self.name, name, revision=self.commit) for name in names]
             return sum(get_hf_file_metadata(url).size or 0 for url in urls) or None
-        except Exception:  # the size is a courtesy, and a real fault shows when the weights are fetched
+        except (
+            Exception
+        ):  # the size is a courtesy, and a real fault shows when the weights are fetched
             return None
 
     @cached_property
@@ -191,8 +257,12 @@ class Checkpoint:
         for names in () if self.local else self._to_fetch():
             if not self._weights_here():
                 self._fetch([glob.escape(name) for name in names], self.commit, quiet=False)
-            elif self._layout() == names[0] and not all((self.folder / name).is_file() for name in names):
-                with suppress(ModelUnavailable):  # another program fetched the single file, and left the shards
+            elif self._layout() == names[0] and not all(
+                (self.folder / name).is_file() for name in names
+            ):
+                with suppress(
+                    ModelUnavailable
+                ):  # another program fetched the single file, and left the shards
                     self._fetch([glob.escape(name) for name in names], self.commit, quiet=False)
         if not (files := self._weights_here()):
             kind = PGAError if self.local else ModelUnavailable
@@ -205,7 +275,11 @@ class Checkpoint:
     def _files(self, weights: list[Path]) -> list[Path]:
         "All that decides the model, if these are its weights."
         code = sorted(self.folder.glob("*.py")) if self.trust_remote_code else []
-        return [self.folder / ("adapter_config.json" if self.base else "config.json"), *weights, *code]
+        return [
+            self.folder / ("adapter_config.json" if self.base else "config.json"),
+            *weights,
+            *code,
+        ]
 
     def _overwritten(self) -> bool:
         "Has a hashed file been written to? One that was deleted, or replaced by another, does not count."
@@ -223,7 +297,9 @@ class Checkpoint:
         if self.base:
             return _combined([*hashes, self.base.fingerprint, "guarded"])
         own_code = len(hashes) > len(weights) + 1
-        return _combined(hashes + ["guarded"] * (own_code or _was_unguarded(self._settings("config.json"))))
+        return _combined(
+            hashes + ["guarded"] * (own_code or _was_unguarded(self._settings("config.json")))
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -253,20 +329,35 @@ class Checkpoint:
 
     def _earlier_fingerprint(self) -> str | None:
         "The first release's, where that hashed unloaded files as well as the loaded ones. Its states are right."
-        found = (sorted(file for pattern in patterns for file in self.folder.glob(pattern)) for patterns in _WEIGHTS)
+        found = (
+            sorted(file for pattern in patterns for file in self.folder.glob(pattern))
+            for patterns in _WEIGHTS
+        )
         hashed: list[Path] = next(filter(None, found), [])
         if not set(hashed) > set(self.weights) or not all(map(Path.is_file, hashed)):
             return None
         # With two sets of shards, that hash does not say which the index listed.
-        rivals = [file for file in set(hashed) - set(self.weights) if re.fullmatch(r"\w+-\d+-of-\d+", file.stem)]
+        rivals = [
+            file
+            for file in set(hashed) - set(self.weights)
+            if re.fullmatch(r"\w+-\d+-of-\d+", file.stem)
+        ]
         return None if rivals and len(self.weights) > 1 else self._hash(hashed)
 
     @cached_property
     def setup_hash(self) -> str:
         "A hash of every file that the configuration or the tokenizer could be read from."
-        files = [file for file in sorted(self.folder.glob("*")) if file.is_file() and os.access(file, os.R_OK)]
+        files = [
+            file
+            for file in sorted(self.folder.glob("*"))
+            if file.is_file() and os.access(file, os.R_OK)
+        ]
         files = [file for file in files if not any(map(file.match, (*_WEIGHTS[0], *_WEIGHTS[1])))]
-        files = [file for file in files if file.stat().st_size < 1e7 or any(map(file.match, _SMALL_FILES))]
+        files = [
+            file
+            for file in files
+            if file.stat().st_size < 1e7 or any(map(file.match, _SMALL_FILES))
+        ]
         hashes = [file.name + _file_hash(file) for file in files]
         return _combined([*hashes, self.base.setup_hash if self.base else ""])
 
@@ -278,22 +369,36 @@ class Checkpoint:
         if self.base:
             return self.base.config
         settings = self._settings("config.json")
-        if "auto_map" in settings and settings.get("model_type") not in CONFIG_MAPPING and not self.trust_remote_code:
-            raise PGAError(f"{self.label} runs code from its repository. Read it, then pass --trust-remote-code.")
+        if (
+            "auto_map" in settings
+            and settings.get("model_type") not in CONFIG_MAPPING
+            and not self.trust_remote_code
+        ):
+            raise PGAError(
+                f"{self.label} runs code from its repository. Read it, then pass --trust-remote-code."
+            )
         try:
             return AutoConfig.from_pretrained(self.folder, trust_remote_code=self.trust_remote_code)
         except Exception as error:  # each configuration class validates in its own way
-            raise PGAError(f"Cannot read the configuration of {self.label}: {first_line(error)}") from error
+            raise PGAError(
+                f"Cannot read the configuration of {self.label}: {first_line(error)}"
+            ) from error
 
     @cached_property
     def tokenizer(self) -> Any:
         "The model's tokenizer, or None if it has none."
         from transformers import AutoTokenizer
 
-        if not any(any(self.folder.glob(pattern)) for pattern in ("tokenizer*", "vocab.*", "*.model")):
+        if not any(
+            any(self.folder.glob(pattern)) for pattern in ("tokenizer*", "vocab.*", "*.model")
+        ):
             return self.base.tokenizer if self.base else None
         try:
-            tokenizer = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=self.trust_remote_code)
+            tokenizer = AutoTokenizer.from_pretrained(
+                self.folder, trust_remote_code=self.trust_remote_code
+            )
         except Exception as error:  # the Rust tokenizers raise a bare Exception
-            raise PGAError(f"Cannot load the tokenizer of {self.label}: {first_line(error)}") from error
+            raise PGAError(
+                f"Cannot load the tokenizer of {self.label}: {first_line(error)}"
+            ) from error
         return tokenizer if tokenizer.encode("a", add_special_tokens=False) else None

@@ -24,27 +24,42 @@ from .texts import Texts, read_texts, source_label
 # %% ../../nbs/models/32_contexts.ipynb #47e375aa
 def _opening_tokens(tokenizer: Any) -> list[int]:
     "What the tokenizer puts before every text: its BOS, or nothing."
-    bare, dressed = tokenizer.encode("a", add_special_tokens=False), tokenizer.encode("a")
+    bare = tokenizer.encode("a", add_special_tokens=False)
+    dressed = tokenizer.encode("a")
     return list(dressed[: dressed.index(bare[0])]) if bare else []
 
 
 def _first_tokens(text: str, tokenizer: Any, count: int) -> list[int]:
     characters = 6 * (count + 64)
     while True:
-        ids: list[int] = tokenizer.encode(text[:characters], add_special_tokens=False, verbose=False)
+        ids: list[int] = tokenizer.encode(
+            text[:characters], add_special_tokens=False, verbose=False
+        )
         if characters >= len(text) or len(ids) >= count + 64:
             return ids[:count]
         characters *= 4
 
 # %% ../../nbs/models/32_contexts.ipynb #21a96c55
-_PAYLOADS = {"content", "tool_calls", "function_call", "tool_responses", "reasoning_content", "thinking", "refusal"}
+_PAYLOADS = {
+    "content",
+    "tool_calls",
+    "function_call",
+    "tool_responses",
+    "reasoning_content",
+    "thinking",
+    "refusal",
+}
 
 
 def _render_chat(messages: list[Any], tokenizer: Any, number: int) -> str:
     if not getattr(tokenizer, "chat_template", None):
-        raise PGAError(f"Text {number} is a conversation, but the tokenizer has no chat template. Pass plain text.")
+        raise PGAError(
+            f"Text {number} is a conversation, but the tokenizer has no chat template. Pass plain text."
+        )
     if not all("role" in message and _PAYLOADS & set(message) for message in messages):
-        raise PGAError(f"Text {number}: every chat message needs a 'role', and a 'content' or 'tool_calls'.")
+        raise PGAError(
+            f"Text {number}: every chat message needs a 'role', and a 'content' or 'tool_calls'."
+        )
     try:
         return str(tokenizer.apply_chat_template(messages, tokenize=False))
     except Exception as error:  # a template raises what its author chose
@@ -52,7 +67,9 @@ def _render_chat(messages: list[Any], tokenizer: Any, number: int) -> str:
 
 
 def _is_ids(item: Any) -> bool:
-    return isinstance(item, list | tuple) and all(isinstance(x, Integral) and not isinstance(x, bool) for x in item)
+    return isinstance(item, list | tuple) and all(
+        isinstance(x, Integral) and not isinstance(x, bool) for x in item
+    )
 
 
 def _check_ids(contexts: list[list[int]], tokenizers: list[Any]) -> list[str]:
@@ -60,30 +77,40 @@ def _check_ids(contexts: list[list[int]], tokenizers: list[Any]) -> list[str]:
     if not contexts or not tokenizers:
         return []
     if any(other.get_vocab() != tokenizers[0].get_vocab() for other in tokenizers[1:]):
-        raise PGAError("These models have different vocabularies, so they cannot read the same token ids. Give text.")
-    padded = sum(ids[-1] in (tokenizers[0].pad_token_id, tokenizers[0].eos_token_id) for ids in contexts)
-    return [f"{padded:,} contexts end in a padding or EOS token, and are measured there. Give ids unpadded."] * bool(
-        padded
+        raise PGAError(
+            "These models have different vocabularies, so they cannot read the same token ids. Give text."
+        )
+    padded = sum(
+        ids[-1] in (tokenizers[0].pad_token_id, tokenizers[0].eos_token_id) for ids in contexts
     )
+    return [
+        f"{padded:,} contexts end in a padding or EOS token, and are measured there. Give ids unpadded."
+    ] * bool(padded)
 
 
 def _encode(item: Any, tokenizer: Any, opening: list[int], count: int, number: int) -> list[int]:
     if _is_ids(item):
         return [int(token) for token in item[:count]]
-    is_chat = isinstance(item, list | tuple) and all(isinstance(message, Mapping) for message in item)
+    is_chat = isinstance(item, list | tuple) and all(
+        isinstance(message, Mapping) for message in item
+    )
     if not is_chat and not isinstance(item, str):
         raise PGAError(
             f"Text {number} is {reprlib.repr(item)[:40]}. Each text must be a string, a list of token ids or a list of "
             "chat messages. If that is the wrong field, name another with --column."
         )
     if tokenizer is None:
-        raise PGAError("The model has no tokenizer. Pass tokenizer=..., save one in its folder, or give token ids.")
+        raise PGAError(
+            "The model has no tokenizer. Pass tokenizer=..., save one in its folder, or give token ids."
+        )
     try:
         if is_chat:
             return _first_tokens(_render_chat(list(item), tokenizer, number), tokenizer, count)
         ids = _first_tokens(item, tokenizer, count)
     except TypeError as error:
-        raise PGAError(f"Text {number} is not valid Unicode: it holds half of a surrogate pair.") from error
+        raise PGAError(
+            f"Text {number} is not valid Unicode: it holds half of a surrogate pair."
+        ) from error
     return ids if ids[: len(opening)] == opening else (opening + ids)[:count]
 
 # %% ../../nbs/models/32_contexts.ipynb #5cd8a974
@@ -102,7 +129,9 @@ class Contexts:
 
     def select(self, rows: Sequence[int]) -> "Contexts":
         "Some of the contexts."
-        return replace(self, ids=[self.ids[i] for i in rows], text_index=[self.text_index[i] for i in rows])
+        return replace(
+            self, ids=[self.ids[i] for i in rows], text_index=[self.text_index[i] for i in rows]
+        )
 
     def distinct_endings(self) -> list[int]:
         "The first context that ends in each token."
@@ -112,7 +141,9 @@ class Contexts:
 def _cut(ids: list[int], options: Options, index: int) -> list[int]:
     if options.position == "random":
         first = min(options.min_tokens, len(ids)) if options.min_tokens < options.max_tokens else 1
-        return ids[: np.random.default_rng([options.seed, index]).integers(first, len(ids), endpoint=True)]
+        return ids[
+            : np.random.default_rng([options.seed, index]).integers(first, len(ids), endpoint=True)
+        ]
     return ids[: options.position + 1 or None] if isinstance(options.position, int) else ids
 
 
@@ -121,34 +152,50 @@ def _as_json(item: Any, number: int) -> bytes:
     try:
         return json.dumps(item, default=str).encode()
     except (RecursionError, ValueError, TypeError) as error:
-        raise PGAError(f"Text {number} is nested too deeply, or is not plain data: {first_line(error)}") from None
+        raise PGAError(
+            f"Text {number} is nested too deeply, or is not plain data: {first_line(error)}"
+        ) from None
 
 
 def _first_few(notes: list[str]) -> list[str]:
     "A folder can give a note for each of its files."
     return (
-        notes if len(notes) <= 5 else [*notes[:4], f"There are {len(notes) - 4:,} more notes on how files were read."]
+        notes
+        if len(notes) <= 5
+        else [*notes[:4], f"There are {len(notes) - 4:,} more notes on how files were read."]
     )
 
 
 def context_count(texts: Texts, options: Options) -> int:
     "`n`, whose default is 1,000, or all of a shorter Python list."
-    return options.n or (min(len(texts), 1000) if isinstance(texts, Sized) and not isinstance(texts, str) else 1000)
+    return options.n or (
+        min(len(texts), 1000) if isinstance(texts, Sized) and not isinstance(texts, str) else 1000
+    )
 
 # %% ../../nbs/models/32_contexts.ipynb #8bad18d6
 def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -> list[Contexts]:
     "The contexts under each tokenizer, from the first `n` texts that are long enough under all."
-    n, position = context_count(texts, options), options.position
+    n = context_count(texts, options)
+    position = options.position
     shortest = max(
-        options.min_tokens, (position + 1 if position >= 0 else -position) if isinstance(position, int) else 1
+        options.min_tokens,
+        (position + 1 if position >= 0 else -position) if isinstance(position, int) else 1,
     )
-    encoders = [(tokenizer, [] if tokenizer is None else _opening_tokens(tokenizer)) for tokenizer in tokenizers]
+    encoders = [
+        (tokenizer, [] if tokenizer is None else _opening_tokens(tokenizer))
+        for tokenizer in tokenizers
+    ]
     chosen: dict[int, list[list[int]]] = {}
-    digest, short, as_ids = hashlib.sha256(), 0, []
+    digest = hashlib.sha256()
+    short = 0
+    as_ids = []
     on_reading: list[str] = []
     for index, item in enumerate(read_texts(texts, options.column, options.encoding, on_reading)):
         item = item.tolist() if hasattr(item, "tolist") else item
-        encoded = [_encode(item, *encoder, max(shortest, options.max_tokens), index + 1) for encoder in encoders]
+        encoded = [
+            _encode(item, *encoder, max(shortest, options.max_tokens), index + 1)
+            for encoder in encoders
+        ]
         if min(map(len, encoded)) < shortest:
             short += 1
             continue
@@ -166,8 +213,11 @@ def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -
     notes = _first_few(on_reading) + [f"{counts}; those were skipped."] * bool(short)
     notes += _check_ids(as_ids, [tokenizer for tokenizer, _ in encoders if tokenizer is not None])
     if repeats := n - len({tuple(encoded[0]) for encoded in chosen.values()}):
-        notes.append(f"Repeated contexts: {repeats:,} of {n:,}. They are kept, at distance 0 from their copies.")
-    text_hash, each = digest.hexdigest()[:16], zip(*chosen.values(), strict=True)
+        notes.append(
+            f"Repeated contexts: {repeats:,} of {n:,}. They are kept, at distance 0 from their copies."
+        )
+    text_hash = digest.hexdigest()[:16]
+    each = zip(*chosen.values(), strict=True)
     found = [Contexts(list(ids), list(chosen), source, text_hash, tuple(notes)) for ids in each]
     if not options.distinct:
         return found
@@ -181,12 +231,16 @@ def cut_alike(item: Any, tokenizers: Sequence[Any], max_tokens: int) -> Any:
     if not isinstance(item, str):
         return item
     rooms = [(tokenizer, max_tokens - len(_opening_tokens(tokenizer))) for tokenizer in tokenizers]
-    end = min(len(tokenizer.decode(_first_tokens(item, tokenizer, room + 1))) for tokenizer, room in rooms)
+    end = min(
+        len(tokenizer.decode(_first_tokens(item, tokenizer, room + 1))) for tokenizer, room in rooms
+    )
     if all(len(_first_tokens(item, tokenizer, room + 1)) <= room for tokenizer, room in rooms):
         return item
     while True:
         end = space if (space := item.rfind(" ", max(0, end - 40), end)) > 0 else end - 1
-        if all(len(_first_tokens(item[:end], tokenizer, room + 1)) <= room for tokenizer, room in rooms):
+        if all(
+            len(_first_tokens(item[:end], tokenizer, room + 1)) <= room for tokenizer, room in rooms
+        ):
             return item[:end].rstrip()
 
 
@@ -202,8 +256,18 @@ def matching_contexts(texts: Texts, tokenizers: Sequence[Any], options: Options)
     read = islice(read_texts(again, options.column, options.encoding), max(wanted) + 1)
     items = [item for i, item in enumerate(read) if i in wanted]
     if options.position != "last" or not all(isinstance(item, str) for item in items):
-        raise PGAError("These tokenizers differ, so only plain texts at the last position can be matched between them.")
+        raise PGAError(
+            "These tokenizers differ, so only plain texts at the last position can be matched between them."
+        )
     cut = [cut_alike(item, tokenizers, options.max_tokens) for item in items]
-    found = choose_contexts(cut, tokenizers, replace(options, n=len(cut), min_tokens=1, column=None))
-    notes = (*whole[0].notes, "The tokenizers differ, so each text was cut at the last word that both reach.")
-    return [replace(whole[0].select(contexts.text_index), ids=contexts.ids, notes=notes) for contexts in found]
+    found = choose_contexts(
+        cut, tokenizers, replace(options, n=len(cut), min_tokens=1, column=None)
+    )
+    notes = (
+        *whole[0].notes,
+        "The tokenizers differ, so each text was cut at the last word that both reach.",
+    )
+    return [
+        replace(whole[0].select(contexts.text_index), ids=contexts.ids, notes=notes)
+        for contexts in found
+    ]

@@ -21,10 +21,10 @@ from ..core.devices import in_batches, torch_device
 from ..core.errors import PGAError, note, progress_bar
 from ..core.options import Options
 from ._detached import Detached
+from ._handle import ModelHandle
 from .cache import Rows, cached_rows, context_key
 from .contexts import Contexts, choose_contexts, matching_contexts
 from .lens import Head
-from .subject import Subject
 from .texts import Texts, read_texts
 
 if TYPE_CHECKING:
@@ -40,10 +40,16 @@ class States:
     last_token: Array  # (n,)
     loss: Array | None  # (n,): each context's mean token cross-entropy, where asked for
     contexts: Contexts
-    subject: Subject | None = field(default=None, repr=False)  # the model, for studies that must run it
-    attn: Array | None = None  # (L + 1, n, d): what block l's attention added, where asked for. Row 0 is zero.
+    subject: ModelHandle | None = field(
+        default=None, repr=False
+    )  # the model, for studies that must run it
+    attn: Array | None = (
+        None  # (L + 1, n, d): what block l's attention added, where asked for. Row 0 is zero.
+    )
     mlp: Array | None = None  # the same for its MLP
-    _spare: Detached | None = field(default=None, repr=False)  # what is known of the model without `subject`
+    _spare: Detached | None = field(
+        default=None, repr=False
+    )  # what is known of the model without `subject`
 
     @classmethod
     def from_arrays(cls, hidden: Any, unembedding: Any = None) -> "States":
@@ -51,10 +57,17 @@ class States:
         hidden, unembedding = _states_and_unembedding(hidden, unembedding)
         count, n, width = hidden.shape
         contexts = Contexts([[] for _ in range(n)], list(range(n)), "unknown (arrays)", "")
-        return cls(hidden, hidden[-1], np.full(n, -1), None, contexts, _spare=Detached((count, width), unembedding))
+        return cls(
+            hidden,
+            hidden[-1],
+            np.full(n, -1),
+            None,
+            contexts,
+            _spare=Detached((count, width), unembedding),
+        )
 
     @property
-    def _owner(self) -> Subject:
+    def _owner(self) -> ModelHandle:
         return self.subject or self._spare or Detached((len(self.hidden), self.hidden.shape[2]))
 
     @property
@@ -111,7 +124,9 @@ class States:
 
     def key(self, *more: Any) -> str:
         "A cache key for something computed from these states. `more` is whatever else decides it."
-        return hashlib.sha256(repr((self._owner.precision, self.contexts.ids, more)).encode()).hexdigest()[:32]
+        return hashlib.sha256(
+            repr((self._owner.precision, self.contexts.ids, more)).encode()
+        ).hexdigest()[:32]
 
     def mean_loss(self) -> float:
         "The cross-entropy per predicted token, in nats."
@@ -128,7 +143,9 @@ def _check_unchanged(adapter: "Adapter", states: States) -> None:
     now = adapter.stack.rows([states.contexts.ids[row]])[0][0, -1]
     tolerance = 0.02 if states._owner.precision in ("float32", "float64") else 0.5
     if not np.linalg.norm(now - states.hidden[-1, row]) <= tolerance * np.linalg.norm(now):
-        raise PGAError("The model has changed since these states were extracted. Extract them again.")
+        raise PGAError(
+            "The model has changed since these states were extracted. Extract them again."
+        )
 
 # %% ../../nbs/models/37_extraction.ipynb #277fe662
 _CHUNK = 64
@@ -143,7 +160,7 @@ def _look_for_sites(adapter: "Adapter", required: bool, wanted: bool) -> None:
             adapter._split = find_split(adapter.stack)
 
 
-def _has_sites(subject: Subject) -> bool:
+def _has_sites(subject: ModelHandle) -> bool:
     with subject.running() as adapter:
         _look_for_sites(adapter, required=False, wanted=True)
         return bool(adapter._split)
@@ -159,13 +176,18 @@ def _joined(parts: list[Rows], names: Sequence[str]) -> Rows:
 
 # %% ../../nbs/models/37_extraction.ipynb #41b4f0cb
 def _run(
-    subject: Subject, ids: list[list[int]], missing: list[int], names: Sequence[str]
+    subject: ModelHandle, ids: list[list[int]], missing: list[int], names: Sequence[str]
 ) -> Iterator[tuple[list[int], Rows]]:
     order = sorted(missing, key=lambda i: -len(ids[i]))
     tokens = sum(len(ids[i]) for i in order)
-    with subject.running() as adapter, progress_bar(tokens, f"Running {subject.label}", "token") as bar:
+    with (
+        subject.running() as adapter,
+        progress_bar(tokens, f"Running {subject.label}", "token") as bar,
+    ):
         adapter._prepare([ids[i] for i in order])
-        _look_for_sites(adapter, required="attn" in names, wanted=subject.shelf("states") is not None)
+        _look_for_sites(
+            adapter, required="attn" in names, wanted=subject.shelf("states") is not None
+        )
         budget = _token_budget(adapter)
 
         def read(indices: list[int]) -> Iterator[Rows]:
@@ -179,14 +201,16 @@ def _run(
 
         for start in range(0, len(order), _CHUNK):
             chunk = order[start : start + _CHUNK]
-            similar = groupby(chunk, key=lambda i: int(4 * np.log2(len(ids[i]))))  # within a fifth in length
+            similar = groupby(
+                chunk, key=lambda i: int(4 * np.log2(len(ids[i])))
+            )  # within a fifth in length
             parts = [rows for _, indices in similar for rows in read(list(indices))]
             subject._verify()
             yield chunk, _joined(parts, names)
 
 
 def _run_safely(
-    subject: Subject, ids: list[list[int]], missing: list[int], names: Sequence[str]
+    subject: ModelHandle, ids: list[list[int]], missing: list[int], names: Sequence[str]
 ) -> Iterator[tuple[list[int], Rows]]:
     "`_run`, going on without our fast products if the states are not finite with them."
     from pga_nbdev.models._stack import NotFinite
@@ -211,10 +235,17 @@ def _token_budget(adapter: Any) -> int:
 
     if adapter.device.type != "cuda":
         return 1024
-    return int(min(32_768, torch.cuda.mem_get_info(adapter.device)[0] // (256 * adapter.head.unembedding.shape[1])))
+    return int(
+        min(
+            32_768,
+            torch.cuda.mem_get_info(adapter.device)[0] // (256 * adapter.head.unembedding.shape[1]),
+        )
+    )
 
 # %% ../../nbs/models/37_extraction.ipynb #b1b829f1
-def contexts_for(subjects: Sequence[Subject], texts: Texts, matching: bool = False) -> list[Contexts]:
+def contexts_for(
+    subjects: Sequence[ModelHandle], texts: Texts, matching: bool = False
+) -> list[Contexts]:
     "Contexts for each model from the same texts, under the first one's options. `matching` ones end on the same word."
     options = subjects[0].options
     if options.device != "auto":
@@ -228,7 +259,9 @@ def contexts_for(subjects: Sequence[Subject], texts: Texts, matching: bool = Fal
     return choose(texts, [subject.tokenizer for subject in subjects], options)
 
 
-def read_states(subject: Subject, contexts: Contexts, loss: bool = False, sites: bool | None = False) -> States:
+def read_states(
+    subject: ModelHandle, contexts: Contexts, loss: bool = False, sites: bool | None = False
+) -> States:
     """The states of `contexts`: from the cache where it has them, else from the model.
 
     `sites=None` keeps the sites only if the model has them and no cache will.
@@ -238,15 +271,20 @@ def read_states(subject: Subject, contexts: Contexts, loss: bool = False, sites:
         sites = subject.shelf("states") is None and _has_sites(subject)
     if loss and min(map(len, contexts.ids)) < 2:
         raise PGAError("A loss needs contexts of at least 2 tokens. Raise min_tokens.")
-    tied, keys = subject.tied, [context_key(ids) for ids in contexts.ids]
+    tied = subject.tied
+    keys = [context_key(ids) for ids in contexts.ids]
     names = ["hidden", "prenorm", "last_token", *["loss"] * loss, *["attn", "mlp"] * sites]
     shelf = subject.shelf(f"states-{subject.precision}")
-    rows = cached_rows(shelf, keys, lambda missing: _run_safely(subject, contexts.ids, missing, names), names)
+    rows = cached_rows(
+        shelf, keys, lambda missing: _run_safely(subject, contexts.ids, missing, names), names
+    )
     if (embeddings := subject.shelf("embedding")) and not tied and not embeddings.held():
         subject.embedding()
     subject.unload()
     hidden = rows["hidden"].swapaxes(0, 1)
-    subject._sizes["num_hidden_layers"] = len(hidden) - 1  # the blocks that ran, whatever the configuration says
+    subject._sizes["num_hidden_layers"] = (
+        len(hidden) - 1
+    )  # the blocks that ran, whatever the configuration says
     attn, mlp = (rows[site].swapaxes(0, 1) if sites else None for site in ("attn", "mlp"))
     known = (rows["prenorm"], rows["last_token"], rows.get("loss"), contexts)
     return States(hidden, *known, subject, attn, mlp, Detached.of(subject))
@@ -279,7 +317,7 @@ def extract(
     what each block added. The other options are those of `measure`.
     """
     options = Options.of(locals(), ignore=("model", "texts", "tokenizer", "loss", "sites"))
-    subject = Subject(model, options, tokenizer)
+    subject = ModelHandle(model, options, tokenizer)
     (contexts,) = contexts_for([subject], texts)
     for message in contexts.notes:
         note(message)

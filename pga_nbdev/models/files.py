@@ -26,8 +26,14 @@ def _field_of(records: list[Any], column: str | None, where: str) -> Any:
     "The field that holds the text in these records."
     fields = [item for record in records if isinstance(record, Mapping) for item in record.items()]
     names = list(dict.fromkeys(name for name, _ in fields))
-    textual = [name for name, value in fields if isinstance(value, str | list) or getattr(value, "ndim", False)]
-    candidates = ["input_ids"] if "input_ids" in names else list(dict.fromkeys(textual))  # and not its attention_mask
+    textual = [
+        name
+        for name, value in fields
+        if isinstance(value, str | list) or getattr(value, "ndim", False)
+    ]
+    candidates = (
+        ["input_ids"] if "input_ids" in names else list(dict.fromkeys(textual))
+    )  # and not its attention_mask
     return choose_column(names, column, where, candidates)
 
 
@@ -55,7 +61,11 @@ class _Decimal(float):
 def _as_text(value: Any) -> Any:
     if isinstance(value, _Decimal):
         return value.written
-    missing = value is None or type(value).__name__ == "NAType" or (isinstance(value, float) and value != value)
+    missing = (
+        value is None
+        or type(value).__name__ == "NAType"
+        or (isinstance(value, float) and value != value)
+    )
     return "" if missing else value
 
 
@@ -73,17 +83,29 @@ def from_records(
     else:
         return
     ahead, rest = ([], rest) if wanted in map(plain, first) else _look_ahead(rest)
-    named = [record for record in ahead if isinstance(record, Mapping) and wanted in map(plain, record)]
+    named = [
+        record for record in ahead if isinstance(record, Mapping) and wanted in map(plain, record)
+    ]
     field = _field_of(named[:1] or [first, *ahead], column, where)
     for record in chain([first], rest):
         if not isinstance(record, Mapping):
             yield _as_text(record)
             continue
         if plain(field) != wanted and _field_of([{field: ""}, record], None, where) != field:
-            raise PGAError(f"The first records of {where} have {field!r}, and later ones a text. Choose with --column.")
-        own = field if field in record else next((name for name in record if plain(name) == plain(field)), None)
-        remarks = [f"Some records have no field {field!r}, and count as empty texts."] * (own is None)
-        remarks += ["The field 'tools' is not given to the chat template."] * isinstance(record.get("tools"), list)
+            raise PGAError(
+                f"The first records of {where} have {field!r}, and later ones a text. Choose with --column."
+            )
+        own = (
+            field
+            if field in record
+            else next((name for name in record if plain(name) == plain(field)), None)
+        )
+        remarks = [f"Some records have no field {field!r}, and count as empty texts."] * (
+            own is None
+        )
+        remarks += ["The field 'tools' is not given to the chat template."] * isinstance(
+            record.get("tools"), list
+        )
         notes += [remark for remark in remarks if remark not in notes]
         yield _as_text(record.get(own))
 
@@ -98,11 +120,19 @@ def _parse_json(text: str, path: Path, line: int = 0) -> Any:
     try:
         return json.loads(text, parse_float=_decimal)
     except json.JSONDecodeError as error:
-        hint = " For one record a line, name the file .jsonl." if error.msg == "Extra data" and not line else ""
-        raise PGAError(f"Line {line or error.lineno} of {path} is not valid JSON: {error.msg}.{hint}") from error
+        hint = (
+            " For one record a line, name the file .jsonl."
+            if error.msg == "Extra data" and not line
+            else ""
+        )
+        raise PGAError(
+            f"Line {line or error.lineno} of {path} is not valid JSON: {error.msg}.{hint}"
+        ) from error
     except RecursionError:
         where = f"Line {line} of {path}" if line else path
-        raise PGAError(f"{where} holds JSON that is nested too deeply. Give texts, token ids or chats.") from None
+        raise PGAError(
+            f"{where} holds JSON that is nested too deeply. Give texts, token ids or chats."
+        ) from None
 
 
 def _without_nulls(value: Any) -> Any:
@@ -120,19 +150,30 @@ def text_lines(path: Path) -> Iterator[str]:
 
 
 def _read_jsonl(file: TextFile, column: str | None) -> Iterator[Any]:
-    records = (_parse_json(line, file.path, number) for number, line in enumerate(file.lines(), 1) if line.strip())
+    records = (
+        _parse_json(line, file.path, number)
+        for number, line in enumerate(file.lines(), 1)
+        if line.strip()
+    )
     return from_records(records, column, str(file.path), file.notes)
 
 
 def _read_json(file: TextFile, column: str | None) -> Iterator[Any]:
-    records = _parse_json(file.whole(_MAX_JSON_BYTES, "Save it as .jsonl, one record a line."), file.path)
+    records = _parse_json(
+        file.whole(_MAX_JSON_BYTES, "Save it as .jsonl, one record a line."), file.path
+    )
     if not isinstance(records, list):
-        raise PGAError(f"{file.path} must hold a list of strings or of objects, not a {type(records).__name__}.")
+        raise PGAError(
+            f"{file.path} must hold a list of strings or of objects, not a {type(records).__name__}."
+        )
     return from_records(records, column, str(file.path), file.notes)
 
 
 def _read_parquet(file: TextFile, column: str | None) -> Iterator[Any]:
-    with file.path.open("rb") as opened, require("pyarrow.parquet", "data").ParquetFile(opened) as table:
+    with (
+        file.path.open("rb") as opened,
+        require("pyarrow.parquet", "data").ParquetFile(opened) as table,
+    ):
         records = (record for batch in table.iter_batches(256) for record in batch.to_pylist())
         yield from map(_without_nulls, from_records(records, column, str(file.path), file.notes))
 
@@ -143,7 +184,9 @@ def _read_txt(file: TextFile, column: str | None) -> Iterator[str]:
 
 
 def _read_document(file: TextFile, column: str | None) -> Iterator[str]:
-    yield file.whole(MAX_CHARACTERS, "In a folder it is one text: name the file itself for one text a line.").rstrip()
+    yield file.whole(
+        MAX_CHARACTERS, "In a folder it is one text: name the file itself for one text a line."
+    ).rstrip()
 
 # %% ../../nbs/models/30_files.ipynb #34100923
 _READERS = {
@@ -167,26 +210,41 @@ def _read(file: TextFile, column: str | None, reader: Any) -> Iterator[Any]:
     except PGAError:
         raise
     except UnicodeError as error:
-        raise PGAError(f"{file.path} is cut off or is not text ({error}). Save it as UTF-8.") from error
+        raise PGAError(
+            f"{file.path} is cut off or is not text ({error}). Save it as UTF-8."
+        ) from error
     except MemoryError:
-        raise PGAError(f"{file.path} does not fit in memory. Save it as .jsonl, one text a line.") from None
+        raise PGAError(
+            f"{file.path} does not fit in memory. Save it as .jsonl, one text a line."
+        ) from None
     except (OSError, EOFError, ValueError, zlib.error, csv.Error) as error:
         raise PGAError(f"Cannot read {file.path}: {first_line(error)}") from error
 
 # %% ../../nbs/models/30_files.ipynb #ccc1c95f
 def read_path(
-    path: Path, column: str | None = None, encoding: str | None = None, notes: list[str] | None = None
+    path: Path,
+    column: str | None = None,
+    encoding: str | None = None,
+    notes: list[str] | None = None,
 ) -> Iterator[Any]:
     "The texts in a file, or in a folder, where each `.txt` or `.md` file is one text. Remarks are added to `notes`."
     notes = [] if notes is None else notes
     if path.is_dir():
         readers = _READERS | {".txt": _read_document, ".md": _read_document}
-        names = sorted(file.relative_to(path).parts for file in path.rglob("*") if _kind(file) in readers)
-        files = [path.joinpath(*name) for name in names if not any(part.startswith(".") for part in name)]
+        names = sorted(
+            file.relative_to(path).parts for file in path.rglob("*") if _kind(file) in readers
+        )
+        files = [
+            path.joinpath(*name) for name in names if not any(part.startswith(".") for part in name)
+        ]
         if not (files := [file for file in files if not file.is_dir()]):
             raise PGAError(f"The folder {path} holds no text files ({', '.join(readers)}).")
-        each = (_read(TextFile(file, encoding, notes), column, readers[_kind(file)]) for file in files)
+        each = (
+            _read(TextFile(file, encoding, notes), column, readers[_kind(file)]) for file in files
+        )
         return chain.from_iterable(each)
     if _kind(path) not in _READERS:
-        raise PGAError(f"Cannot tell the format of {path} from its name. Use {', '.join(_READERS)}, or those with .gz.")
+        raise PGAError(
+            f"Cannot tell the format of {path} from its name. Use {', '.join(_READERS)}, or those with .gz."
+        )
     return _read(TextFile(path, encoding, notes), column, _READERS[_kind(path)])

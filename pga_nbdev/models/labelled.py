@@ -33,7 +33,9 @@ def _generated() -> Iterator[tuple[str, str]]:
         for topic, words in _TOPICS.items():
             who, what, where = (rng.choice(part.split()) for part in words.split("|"))
             did = rng.choice(["discussed", "praised", "questioned", "awaited", "reviewed"])
-            when = rng.choice(["on Monday", "last week", "this morning", "in the spring", "after a delay"])
+            when = rng.choice(
+                ["on Monday", "last week", "this morning", "in the spring", "after a delay"]
+            )
             yield f"At the {where}, {who} {did} the {what} {when}.", topic
 
 
@@ -45,7 +47,9 @@ def _read_csv(file: TextFile, column: None) -> Iterator[tuple[str, str]]:
         if len(row) == 3 and row[0].strip().isdecimal():
             yield f"{row[1]} {row[2]}", row[0].strip()
         elif number > 1:  # some copies have a header
-            raise PGAError(f"Row {number} of {file.path} is not class number, title, description, with commas between.")
+            raise PGAError(
+                f"Row {number} of {file.path} is not class number, title, description, with commas between."
+            )
 
 
 def _items(source: str) -> Iterator[tuple[str, str]]:
@@ -54,10 +58,14 @@ def _items(source: str) -> Iterator[tuple[str, str]]:
     elif source.startswith("hf:"):
         for record in hub_records(source):
             if not {"text", "label"} <= set(record):
-                raise PGAError(f"{source} needs the fields text and label, and has {', '.join(record)}.")
+                raise PGAError(
+                    f"{source} needs the fields text and label, and has {', '.join(record)}."
+                )
             yield record["text"], str(record["label"])
     elif not Path(source).is_file():
-        raise PGAError(f"There is no file {source!r}. --ag-news takes hf:DATASET[:CONFIG[:SPLIT]], a CSV or generated.")
+        raise PGAError(
+            f"There is no file {source!r}. --ag-news takes hf:DATASET[:CONFIG[:SPLIT]], a CSV or generated."
+        )
     else:
         yield from _read(TextFile(Path(source)), None, _read_csv)
 

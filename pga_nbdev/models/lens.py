@@ -38,7 +38,10 @@ class Head:
         if self.norm == "none":
             return states
         states = states - states.mean(-1, keepdims=True) if self.norm == "layer" else states
-        return np.asarray(states / np.sqrt((states**2).mean(-1, keepdims=True) + self.eps) * self.gain + self.shift)
+        return np.asarray(
+            states / np.sqrt((states**2).mean(-1, keepdims=True) + self.eps) * self.gain
+            + self.shift
+        )
 
     def logits(self, normed: Array) -> Array:
         "Logits (..., vocab) of states that have been through the norm."
@@ -51,7 +54,9 @@ class Head:
         "Next-token log-probabilities (n, vocab) of states (n, d). Only the last layer's are already `normed`."
         result = np.empty((len(states), len(self.unembedding)), np.float32)
         for rows in self._few_at_a_time(len(states)):
-            result[rows] = log_softmax(self.logits(states[rows] if normed else self.normalise(states[rows])), axis=-1)
+            result[rows] = log_softmax(
+                self.logits(states[rows] if normed else self.normalise(states[rows])), axis=-1
+            )
         return result
 
     def _few_at_a_time(self, n: int) -> Iterator[slice]:
@@ -67,11 +72,19 @@ def logit_lens(hidden: Array, head: Head) -> pd.DataFrame:
     for rows in head._few_at_a_time(hidden.shape[1]):
         block = hidden[:, rows]
         final = head.log_probs(block[-1], normed=True)
-        weights, best = np.exp(final), final.argmax(1)
+        weights = np.exp(final)
+        best = final.argmax(1)
         for layer, states in enumerate(block):
             lens = final if layer == len(hidden) - 1 else head.log_probs(states, normed=False)
-            totals[layer] += (lens.argmax(1) == best).sum(), np.einsum("nv,nv->n", weights, final - lens).sum()
-    return pd.DataFrame(totals / hidden.shape[1], columns=["agreement", "kl"]).rename_axis("layer").reset_index()
+            totals[layer] += (
+                (lens.argmax(1) == best).sum(),
+                np.einsum("nv,nv->n", weights, final - lens).sum(),
+            )
+    return (
+        pd.DataFrame(totals / hidden.shape[1], columns=["agreement", "kl"])
+        .rename_axis("layer")
+        .reset_index()
+    )
 
 # %% ../../nbs/models/34_lens.ipynb #b4fe2a96
 def _stretches(head: Head, n: int) -> list[slice]:
@@ -81,7 +94,12 @@ def _stretches(head: Head, n: int) -> list[slice]:
 
 def _probabilities_by_stretch(head: Head, normed: Array, stretches: list[slice]) -> Iterator[Array]:
     "The probabilities (n, tokens) of each stretch of the vocabulary."
-    parts = [replace(head, unembedding=head.unembedding[tokens], bias=head.bias[tokens]) for tokens in stretches]
-    normaliser = logsumexp([logsumexp(part.logits(normed).astype(np.float64), axis=1) for part in parts], axis=0)
+    parts = [
+        replace(head, unembedding=head.unembedding[tokens], bias=head.bias[tokens])
+        for tokens in stretches
+    ]
+    normaliser = logsumexp(
+        [logsumexp(part.logits(normed).astype(np.float64), axis=1) for part in parts], axis=0
+    )
     for part in parts:
         yield np.exp(part.logits(normed) - normaliser[:, None]).astype(np.float32)

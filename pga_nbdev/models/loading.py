@@ -36,13 +36,20 @@ def _limit_onednn_caches() -> None:
 
 
 def _cpu_has_bfloat16() -> bool:
-    checks = (getattr(torch.cpu, f"_is_{name}_supported", bool) for name in ("avx512_bf16", "amx_tile"))
+    checks = (
+        getattr(torch.cpu, f"_is_{name}_supported", bool) for name in ("avx512_bf16", "amx_tile")
+    )
     return any(check() for check in checks)
 
 
 def _set_product(layer: Any, dtype: torch.dtype) -> None:
     "Make a linear layer multiply in `dtype`, and answer in the dtype of its input."
-    weight = (layer.weight.T if isinstance(layer, Conv1D) else layer.weight).detach().to(dtype).contiguous()
+    weight = (
+        (layer.weight.T if isinstance(layer, Conv1D) else layer.weight)
+        .detach()
+        .to(dtype)
+        .contiguous()
+    )
     bias = None if layer.bias is None else layer.bias.detach().to(dtype)
     packed = _has_onednn(weight.device) and (dtype == torch.float32 or _cpu_has_bfloat16())
     if packed:
@@ -50,13 +57,19 @@ def _set_product(layer: Any, dtype: torch.dtype) -> None:
 
     def product(x: Tensor) -> Tensor:
         if packed:
-            result: Tensor = torch.ops.mkldnn._linear_pointwise(x.to(dtype), weight, bias, "none", [], "")
+            result: Tensor = torch.ops.mkldnn._linear_pointwise(
+                x.to(dtype), weight, bias, "none", [], ""
+            )
             return result.to(x.dtype)
         return nn.functional.linear(x.to(dtype), weight, bias).to(x.dtype)
 
-    setattr(layer, "_old_forward" if hasattr(layer, "_old_forward") else "forward", product)  # accelerate wraps it
+    setattr(
+        layer, "_old_forward" if hasattr(layer, "_old_forward") else "forward", product
+    )  # accelerate wraps it
     # This frees the original, unless another layer shares it. A model that still reads it gets NaN, which shows.
-    layer.weight = nn.Parameter(layer.weight.new_full((), torch.nan).expand_as(layer.weight), requires_grad=False)
+    layer.weight = nn.Parameter(
+        layer.weight.new_full((), torch.nan).expand_as(layer.weight), requires_grad=False
+    )
 
 # %% ../../nbs/models/35a_loading.ipynb #4c813770
 def _base_layer(module: Any) -> Any:
@@ -70,11 +83,16 @@ def _speed_up(adapter: Adapter, mixed: bool) -> None:
     def watch(layer: Any, inputs: tuple[Any, ...], output: Any) -> None:
         own = type(layer) in (nn.Linear, Conv1D)  # a subclass must show that it is only a product
         if own or (
-            isinstance(output, Tensor) and torch.allclose(output, nn.Linear.forward(layer, inputs[0]), atol=1e-4)
+            isinstance(output, Tensor)
+            and torch.allclose(output, nn.Linear.forward(layer, inputs[0]), atol=1e-4)
         ):
             order.append(layer)
 
-    hooks = [m.register_forward_hook(watch) for m in adapter.blocks.modules() if isinstance(m, nn.Linear | Conv1D)]
+    hooks = [
+        m.register_forward_hook(watch)
+        for m in adapter.blocks.modules()
+        if isinstance(m, nn.Linear | Conv1D)
+    ]
     adapter.stack.rows([adapter.stack.probe])
     for hook in hooks:
         hook.remove()
@@ -86,7 +104,9 @@ def _speed_up(adapter: Adapter, mixed: bool) -> None:
             continue
         called = list(dict.fromkeys(module for module in order if module in children))
         for module in called:
-            exact = not mixed or ("attention" in kind and (module is not called[-1] or len(called) == 1))
+            exact = not mixed or (
+                "attention" in kind and (module is not called[-1] or len(called) == 1)
+            )
             dtypes[module] = torch.float32 if exact else torch.bfloat16
     for module, dtype in dtypes.items():
         _set_product(module, dtype)
@@ -96,7 +116,8 @@ def _speed_up(adapter: Adapter, mixed: bool) -> None:
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     "Hide the load reports and progress bars of transformers for a while."
-    level, bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
+    level = hf_logging.get_verbosity()
+    bars = hf_logging.is_progress_bar_enabled()
     hf_logging.set_verbosity_error()
     hf_logging.disable_progress_bar()
     try:
@@ -113,7 +134,9 @@ def _keeps_states(adapter: Adapter, mixed: bool) -> bool:
     before = adapter.stack.rows(probe)[0]
     try:
         _speed_up(adapter, mixed)
-        return agrees(adapter.stack, probe, before, adapter.stack.rows(probe)[0], 0.1 if mixed else 1e-4)
+        return agrees(
+            adapter.stack, probe, before, adapter.stack.rows(probe)[0], 0.1 if mixed else 1e-4
+        )
     except PGAError:
         return False
 
@@ -124,9 +147,13 @@ def _load(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Ad
         _limit_onednn_caches()
     with quiet_transformers():
         try:
-            model = build(checkpoint, torch.bfloat16 if precision == "bfloat16" else torch.float32, device)
+            model = build(
+                checkpoint, torch.bfloat16 if precision == "bfloat16" else torch.float32, device
+            )
         except torch.OutOfMemoryError as error:
-            raise PGAError(f"{checkpoint.label} does not fit on the GPU. Try --precision bfloat16.") from error
+            raise PGAError(
+                f"{checkpoint.label} does not fit on the GPU. Try --precision bfloat16."
+            ) from error
         with evaluating(model):
             adapter = Adapter(model)
             fast = fast and (precision == "mixed" or (precision == "float32" and device == "cpu"))
@@ -135,12 +162,18 @@ def _load(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Ad
         del model, adapter
         return _load(checkpoint, precision, device, fast=False)
     if precision == "mixed" and torch.bfloat16 not in adapter.products:
-        note("This model has no MLP or attention products that `mixed` can round, so it runs in float32.")
+        note(
+            "This model has no MLP or attention products that `mixed` can round, so it runs in float32."
+        )
     elif precision != "float32" and device == "cpu" and not _cpu_has_bfloat16():
-        note(f"This CPU has no bfloat16 instructions, so {precision} is likely to be slower than float32.")
+        note(
+            f"This CPU has no bfloat16 instructions, so {precision} is likely to be slower than float32."
+        )
     return adapter
 
 
-def load_adapter(checkpoint: Checkpoint, precision: str = "float32", device: str = "auto") -> Adapter:
+def load_adapter(
+    checkpoint: Checkpoint, precision: str = "float32", device: str = "auto"
+) -> Adapter:
     "The checkpoint, loaded for reading states. It is not fit for training or saving."
     return _load(checkpoint, precision, device, fast=True)

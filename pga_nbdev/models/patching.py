@@ -30,15 +30,21 @@ def _finish(adapter: Adapter, layers: Array, states: Array, tokens: Tensor, **in
         return hidden
 
     depth = adapter.stack.depth
-    inner = set(layers.tolist()) - {depth}  # layer L's states have been through the norm, so they are set last
-    last, _ = adapter.stack.run(tokens, lambda at, hidden: patch(at, hidden) if at in inner else None, **inputs)
+    inner = set(layers.tolist()) - {
+        depth
+    }  # layer L's states have been through the norm, so they are set last
+    last, _ = adapter.stack.run(
+        tokens, lambda at, hidden: patch(at, hidden) if at in inner else None, **inputs
+    )
     return np.asarray(patch(depth, last)[0, -len(layers) :].float().cpu().numpy())
 
 
 def patch_one_by_one(adapter: Adapter, ids: Sequence[int], layers: Array, states: Array) -> Array:
     "The final, normed state (patches, d) after setting the last position to each of `states` at its layer."
     tokens = torch.tensor([ids], device=adapter.device)
-    return np.concatenate([_finish(adapter, layers[[i]], states[[i]], tokens) for i in range(len(layers))])
+    return np.concatenate(
+        [_finish(adapter, layers[[i]], states[[i]], tokens) for i in range(len(layers))]
+    )
 
 # %% ../../nbs/models/38_patching.ipynb #7a187b09
 def patch_together(adapter: Adapter, ids: Sequence[int], layers: Array, states: Array) -> Array:
@@ -50,7 +56,14 @@ def patch_together(adapter: Adapter, ids: Sequence[int], layers: Array, states: 
     sees = (positions[:, None] > positions) | (places[:, None] == places)
     mask = torch.zeros_like(sees, dtype=dtype).masked_fill(~sees, torch.finfo(dtype).min)
     tokens = torch.tensor(ids, device=adapter.device)[positions]
-    return _finish(adapter, layers, states, tokens[None], position_ids=positions[None], attention_mask=mask[None, None])
+    return _finish(
+        adapter,
+        layers,
+        states,
+        tokens[None],
+        position_ids=positions[None],
+        attention_mask=mask[None, None],
+    )
 
 # %% ../../nbs/models/38_patching.ipynb #6f474d4e
 def patcher(
@@ -58,7 +71,8 @@ def patcher(
 ) -> Callable[[Sequence[int], Array, Array], Array]:
     "The quickest way of patching that is right for this model."
     hidden = adapter.states([longest])[0][:, 0]
-    layers, states = np.zeros(8, int), np.stack([np.roll(hidden[0], 1)] * 7 + [hidden[0]])
+    layers = np.zeros(8, int)
+    states = np.stack([np.roll(hidden[0], 1)] * 7 + [hidden[0]])
     try:  # the last copy is unchanged, and comes after seven that it must not see
         found = patch_together(adapter, longest, layers, states)[-1]
     except (RuntimeError, ValueError, TypeError, IndexError):

@@ -29,7 +29,9 @@ def hub_records(source: str) -> Iterator[Any]:
         raise PGAError(f"A hub data set is written hf:DATASET[:CONFIG[:SPLIT]], not {source!r}.")
     datasets = require("datasets", "data")
     try:
-        yield from datasets.load_dataset(name, config or None, split=split or "train", streaming=True)
+        yield from datasets.load_dataset(
+            name, config or None, split=split or "train", streaming=True
+        )
     except Exception as error:  # the hub client, fsspec and arrow each raise kinds of their own
         raise PGAError(
             f"Cannot read the data set {name!r}: {first_line(error)} "
@@ -50,11 +52,18 @@ def is_on_disk(texts: Texts) -> bool:
     "Is the source a file or a folder, and not a stream, a pipe or a Python iterable?"
     if not isinstance(texts, str | os.PathLike) or texts in _NAMED or str(texts).startswith("hf:"):
         return False
-    return texts == "builtin" or os.path.isfile(path := os.path.expanduser(texts)) or os.path.isdir(path)
+    return (
+        texts == "builtin"
+        or os.path.isfile(path := os.path.expanduser(texts))
+        or os.path.isdir(path)
+    )
 
 
 def read_texts(
-    texts: Texts, column: str | None = None, encoding: str | None = None, notes: list[str] | None = None
+    texts: Texts,
+    column: str | None = None,
+    encoding: str | None = None,
+    notes: list[str] | None = None,
 ) -> Iterator[Any]:
     "The items of a source, lazily and in order. Remarks on how they were read are added to `notes`."
     if isinstance(texts, str):
@@ -68,8 +77,12 @@ def read_texts(
                 "hf:DATASET[:CONFIG[:SPLIT]], a path or, in Python, a list."
             )
         return read_path(Path(path), column, None if texts is BUILTIN_FILE else encoding, notes)
-    if hasattr(texts, "columns") and hasattr(texts, "to_dict"):  # a data frame iterates over its column names
+    if hasattr(texts, "columns") and hasattr(
+        texts, "to_dict"
+    ):  # a data frame iterates over its column names
         return from_records(texts.to_dict("records"), column, "The data frame", notes)
     if isinstance(texts, Mapping | bytes) or not isinstance(texts, Iterable):
-        raise PGAError(f"texts must be a source's name, a path or a list of texts, not {type(texts).__name__}.")
+        raise PGAError(
+            f"texts must be a source's name, a path or a list of texts, not {type(texts).__name__}."
+        )
     return from_records(texts, column, "The list of texts", notes)

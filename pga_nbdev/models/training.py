@@ -26,8 +26,16 @@ from .loading import quiet_transformers
 # %% ../../nbs/models/39_training.ipynb #c5af4e48
 def new_model(vocab: int, width: int, depth: int, length: int, seed: int = 0) -> Any:
     "An untrained GPT-NeoX. torch's own random state is left as it was."
-    sizes: dict[str, Any] = {"vocab_size": vocab, "hidden_size": width, "intermediate_size": 4 * width}
-    sizes |= {"num_hidden_layers": depth, "num_attention_heads": max(2, width // 32), "max_position_embeddings": length}
+    sizes: dict[str, Any] = {
+        "vocab_size": vocab,
+        "hidden_size": width,
+        "intermediate_size": 4 * width,
+    }
+    sizes |= {
+        "num_hidden_layers": depth,
+        "num_attention_heads": max(2, width // 32),
+        "max_position_embeddings": length,
+    }
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return GPTNeoXForCausalLM(GPTNeoXConfig(**sizes, bos_token_id=0, eos_token_id=0))
@@ -41,11 +49,16 @@ def train(
     after: Callable[[int], Any] | None = None,
 ) -> list[float]:
     "Train on `next_batch()`, token ids (batch, length), calling `after(step)` after each step. Gives the losses."
-    optimiser = torch.optim.AdamW(model.parameters(), rate, betas=(0.9, 0.95), weight_decay=0.01, fused=True)
-    losses, warm_up = [], max(1, steps // 20)
+    optimiser = torch.optim.AdamW(
+        model.parameters(), rate, betas=(0.9, 0.95), weight_decay=0.01, fused=True
+    )
+    losses = []
+    warm_up = max(1, steps // 20)
     with progress_bar(steps, "Training", "step") as bar:
         for step in range(1, steps + 1):
-            optimiser.param_groups[0]["lr"] = rate * min(step / warm_up, 0.55 + 0.45 * math.cos(math.pi * step / steps))
+            optimiser.param_groups[0]["lr"] = rate * min(
+                step / warm_up, 0.55 + 0.45 * math.cos(math.pi * step / steps)
+            )
             ids = torch.as_tensor(next_batch(), device=model.device)
             loss = model.train()(input_ids=ids, labels=ids, use_cache=False).loss
             optimiser.zero_grad()
@@ -72,14 +85,23 @@ class Recipe:
     seed: int = 0
 
 
-def train_checkpoints(texts: Iterable[str], folder: Path, steps: Sequence[int], recipe: Recipe) -> None:
+def train_checkpoints(
+    texts: Iterable[str], folder: Path, steps: Sequence[int], recipe: Recipe
+) -> None:
     "Train a tokenizer and a model on `texts`, and save both to `folder/step<N>` at each of `steps`."
-    texts, pieces = list(texts), ByteLevelBPETokenizer()
-    pieces.train_from_iterator(texts, recipe.vocab, show_progress=False, special_tokens=["<|endoftext|>"])
+    texts = list(texts)
+    pieces = ByteLevelBPETokenizer()
+    pieces.train_from_iterator(
+        texts, recipe.vocab, show_progress=False, special_tokens=["<|endoftext|>"]
+    )
     stream = np.array([token for text in pieces.encode_batch(texts) for token in (*text.ids, 0)])
     if len(stream) <= recipe.length:
-        raise PGAError(f"{len(texts)} texts with {len(stream)} tokens are too few to train on. Give more texts.")
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, eos_token="<|endoftext|>")
+        raise PGAError(
+            f"{len(texts)} texts with {len(stream)} tokens are too few to train on. Give more texts."
+        )
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=pieces._tokenizer, eos_token="<|endoftext|>"
+    )
     model = new_model(recipe.vocab, recipe.width, recipe.depth, recipe.length, recipe.seed)
     rng = np.random.default_rng(recipe.seed)
 

@@ -12,12 +12,12 @@ import pandas as pd
 
 from ..method._attribution import principal_directions
 from ..models.extraction import States
+from ..reproduction._analyses import Analysis
+from ..reproduction._jobs import Job
 from ..studies._ablation import edit_effects, removal_edits, rotation_edits, subspaces
 from ..studies._culprits import Culprits
 from ..studies.arrays import profile_of
 from ..studies.diagnosing import _causes, _responsible
-from ..studies.jobs import Job
-from ..studies.ledger import Analysis
 from ..studies.measurement import readout_spectrum, score_states
 from ..studies.predictions import final_divergences
 
@@ -37,14 +37,23 @@ def _suspects(job: Job) -> tuple[States, int, list[int], float]:
 def _writers(job: Job) -> pd.DataFrame:
     states, layer, numbers, z = _suspects(job)
     culprits = Culprits(states, job.options, {layer: range(1, numbers[-1] + 1)})
-    parts = culprits.table(readout_spectrum(job.subject).top(job.options.k), final_divergences(states)[1])
-    return parts.assign(z=z, suspect=parts.component.isin(numbers).astype(int)).merge(culprits.attribution())
+    parts = culprits.table(
+        readout_spectrum(job.subject).top(job.options.k), final_divergences(states)[1]
+    )
+    return parts.assign(z=z, suspect=parts.component.isin(numbers).astype(int)).merge(
+        culprits.attribution()
+    )
 
 
 def _sites(job: Job) -> pd.DataFrame:
     states = job.states()._with_sites()
-    tables = {site: score_states(states, replace(job.options, site=site)).table for site in ("resid", "attn", "mlp")}
-    return pd.concat([table.assign(site=site) for site, table in tables.items()])[["site", "layer", "gap", "z"]]
+    tables = {
+        site: score_states(states, replace(job.options, site=site)).table
+        for site in ("resid", "attn", "mlp")
+    }
+    return pd.concat([table.assign(site=site) for site, table in tables.items()])[
+        ["site", "layer", "gap", "z"]
+    ]
 
 
 def _edits(job: Job) -> pd.DataFrame:
@@ -60,24 +69,43 @@ def _edits(job: Job) -> pd.DataFrame:
         ("rotate", "component 1"): rotation_edits(stream, first, readout, options.seed),
     }
     edits = {(*kind, arm): edit for kind, own in arms.items() for arm, edit in own.items()}
-    table = edit_effects(states, layer, {" ".join(name): edit for name, edit in edits.items()}, job.number("edited"))
+    table = edit_effects(
+        states, layer, {" ".join(name): edit for name, edit in edits.items()}, job.number("edited")
+    )
     after = profile_of([stream + edit for edit in edits.values()], readout, options, {}).table.z
     names = pd.DataFrame(list(edits), columns=["edit", "of", "arm"])
-    facts = {"layer": layer, "first": numbers[0], "last": numbers[-1], "edited": min(job.number("edited"), len(stream))}
+    facts = {
+        "layer": layer,
+        "first": numbers[0],
+        "last": numbers[-1],
+        "edited": min(job.number("edited"), len(stream)),
+    }
     return names.join(table.drop(columns="arm")).assign(z=z, z_after=after, **facts)
 
 
 def _settling(job: Job) -> pd.DataFrame:
     states = job.states()
     fisher = replace(job.options, readout="fisher", null="analytic")
-    tables = {size: score_states(states, replace(fisher, fisher_n=size)).table for size in job.numbers("samples")}
-    return pd.concat([table.assign(sample=size) for size, table in tables.items()])[["sample", "layer", "z"]]
+    tables = {
+        size: score_states(states, replace(fisher, fisher_n=size)).table
+        for size in job.numbers("samples")
+    }
+    return pd.concat([table.assign(sample=size) for size, table in tables.items()])[
+        ["sample", "layer", "z"]
+    ]
 
 
 _WRITERS = Analysis("writers", "mechanism", _writers)
 _SITES = Analysis("sites", "mechanism", _sites)
-_EDITS = Analysis("edits", "mechanism", _edits, keys=("edited",), work=(("texts", "edits"),), passes=_edits)
+_EDITS = Analysis(
+    "edits", "mechanism", _edits, keys=("edited",), work=(("texts", "edits"),), passes=_edits
+)
 _SETTLING = Analysis(
-    "settling", "settling", _settling, keys=("samples",), work=(("texts", "settling"),), passes=_settling
+    "settling",
+    "settling",
+    _settling,
+    keys=("samples",),
+    work=(("texts", "settling"),),
+    passes=_settling,
 )
 ANALYSES = [_WRITERS, _SITES, _EDITS, _SETTLING]

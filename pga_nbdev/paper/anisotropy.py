@@ -6,37 +6,33 @@
 __all__ = ['OVERLAP', 'ANALYSES', 'needs', 'table6', 'isotropy_figure', 'overlap_figure']
 
 # %% ../../nbs/paper/79_anisotropy.ipynb #9e9f219f
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.settings import Settings
 from ..method.components import component_table
 from .spectral import SPECTRAL
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import per_model, plot_by_depth
+from ..reproduction._jobs import Job
 from ..results.theme import GREY, new_figure
-from ..studies.chapter import per_model, plot_by_depth
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum
 
 # %% ../../nbs/paper/79_anisotropy.ipynb #b0eed45b
 def _overlap(job: Job) -> pd.DataFrame:
     states = job.states()
-    first = component_table(states.hidden, readout_spectrum(states._owner).top(job.options.k), count=1)
+    first = component_table(
+        states.hidden, readout_spectrum(states._owner).top(job.options.k), count=1
+    )
     lengths = {"projection": np.sqrt(first.overlap), "chance": np.sqrt(first.chance)}
     return first[["layer", "variance", "cosine"]].assign(**lengths)
 
 
 OVERLAP = Analysis("overlap", "overlap", _overlap)
 ANALYSES = [SPECTRAL, OVERLAP]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def table6(rows: pd.DataFrame) -> pd.DataFrame:
@@ -56,7 +52,9 @@ def isotropy_figure(rows: pd.DataFrame) -> Figure:
         ("after", "isotropy", "1 − λ₁/Σλ"),
         ("after", "cosine_isotropy", "1 − |mean cosine|"),
     ]
-    for letter, ax, (stage, column, label) in zip("abc", figure.subplots(1, 3), panels, strict=True):
+    for letter, ax, (stage, column, label) in zip(
+        "abc", figure.subplots(1, 3), panels, strict=True
+    ):
         plot_by_depth(ax, rows[rows.stage == stage], column, label)
         ax.axhline(0.99, color=GREY, linestyle="--", linewidth=0.8, label="0.99")
         ax.set_title(f"({letter}) {stage.capitalize()} the correction")
@@ -68,7 +66,10 @@ def overlap_figure(rows: pd.DataFrame) -> Figure:
     "How much of the removed component lies in the readout, as a multiple of chance."
     figure = new_figure(7.5, 3.4)
     plot_by_depth(
-        ax := figure.subplots(), rows.assign(ratio=rows.projection / rows.chance), "ratio", "‖Pv₁‖ over chance, √(k/d)"
+        ax := figure.subplots(),
+        rows.assign(ratio=rows.projection / rows.chance),
+        "ratio",
+        "‖Pv₁‖ over chance, √(k/d)",
     )
     ax.axhline(1, color=GREY, linewidth=0.8)
     figure.legend(loc="outside right center")

@@ -6,26 +6,20 @@
 __all__ = ['ANALYSES', 'needs', 'status_counts']
 
 # %% ../../nbs/paper/86_claims.ipynb #33be4ef4
-from pathlib import Path
-
 import pandas as pd
 
-from ..core.settings import Settings
+from ..reproduction._analyses import Analysis, needs_for
 from ..results.published import STATUSES
-from ..studies.jobs import Need
-from ..studies.ledger import Analysis, needs_of
 
 # %% ../../nbs/paper/86_claims.ipynb #22ca4a90
 ANALYSES: list[Analysis] = []
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def status_counts(claims: pd.DataFrame) -> pd.DataFrame:
     "The number of claims of each status, by section."
-    counts = pd.crosstab(claims.section, claims.status).reindex(claims.section.unique(), columns=STATUSES, fill_value=0)
+    counts = pd.crosstab(claims.section, claims.status).reindex(
+        claims.section.unique(), columns=STATUSES, fill_value=0
+    )
     counts.loc["all"] = counts.sum()
     return counts.reset_index()

@@ -6,26 +6,26 @@
 __all__ = ['COMPLEMENT', 'COMMITMENT', 'ANALYSES', 'needs', 'commitment_depths', 'commitment_figure']
 
 # %% ../../nbs/paper/77_complement.ipynb #53b54af8
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.settings import Settings
 from ..method.correction import correct
 from ..method.spectral import twonn
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import per_model, plot_by_depth
+from ..reproduction._jobs import Job
 from ..results.theme import GREY, new_figure
-from ..studies.chapter import per_model, plot_by_depth
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum
 from ..studies.predictions import commitment, orthogonal_table
 
 # %% ../../nbs/paper/77_complement.ipynb #3a0ca9f3
 def _complement(job: Job) -> pd.DataFrame:
-    states, options = job.states(), job.options
-    table, basis = orthogonal_table(states, options), readout_spectrum(states._owner).top(options.k)
+    states = job.states()
+    options = job.options
+    table = orthogonal_table(states, options)
+    basis = readout_spectrum(states._owner).top(options.k)
     layers = [correct(states.hidden[layer], options.ccr) for layer in table.layer]
     return table.assign(
         id_readout=[twonn(layer @ basis) for layer in layers],
@@ -37,16 +37,10 @@ def _commitment(job: Job) -> pd.DataFrame:
     return commitment(job.states())
 
 
-COMPLEMENT, COMMITMENT = (
-    Analysis("complement", "complement", _complement),
-    Analysis("commitment", "commitment", _commitment),
-)
+COMPLEMENT = Analysis("complement", "complement", _complement)
+COMMITMENT = Analysis("commitment", "commitment", _commitment)
 ANALYSES = [COMPLEMENT, COMMITMENT]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def commitment_depths(rows: pd.DataFrame) -> pd.DataFrame:
@@ -62,7 +56,9 @@ def commitment_depths(rows: pd.DataFrame) -> pd.DataFrame:
 def commitment_figure(rows: pd.DataFrame) -> Figure:
     "Commitment by depth."
     figure = new_figure(6, 3.4)
-    plot_by_depth(ax := figure.subplots(), rows, "commitment", "lens against final divergences (Spearman)")
+    plot_by_depth(
+        ax := figure.subplots(), rows, "commitment", "lens against final divergences (Spearman)"
+    )
     ax.axhline(0.5, color=GREY, linestyle="--", linewidth=0.8)
     ax.legend()
     return figure

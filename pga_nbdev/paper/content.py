@@ -6,29 +6,28 @@
 __all__ = ['CONTENT', 'ANALYSES', 'needs']
 
 # %% ../../nbs/paper/82_content.ipynb #51308e2b
-from pathlib import Path
-
 import pandas as pd
 
-from ..core.settings import Settings
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._jobs import Job
 from ..studies.predictions import content_difference
 
 # %% ../../nbs/paper/82_content.ipynb #8fff9c14
 def _difference(job: Job) -> pd.DataFrame:
-    found = content_difference(job.states(), job.states("shuffled"), job.options, job.number("permutations"))
+    found = content_difference(
+        job.states(), job.states("shuffled"), job.options, job.number("permutations")
+    )
     return pd.DataFrame([found]).rename(
         columns=lambda name: name.replace("first", "natural").replace("second", "shuffled")
     )
 
 
 CONTENT = Analysis(
-    "content", "content", _difference, keys=("permutations",), work=(("texts", "states"), ("shuffled", "states"))
+    "content",
+    "content",
+    _difference,
+    keys=("permutations",),
+    work=(("texts", "states"), ("shuffled", "states")),
 )
 ANALYSES = [CONTENT]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)

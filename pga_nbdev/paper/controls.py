@@ -7,24 +7,22 @@ __all__ = ['CONTROLS', 'ANALYSES', 'needs', 'all_controls', 'findings', 'control
 
 # %% ../../nbs/paper/87_controls.ipynb #71f60f6c
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.settings import Settings
 from .scale import CORRECTIONS, PROFILES, masked_rows
 from .stability import SWEEP
 from .unembedding import EMBEDDING
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import ABOUT, per_model
+from ..reproduction._jobs import Job
 from ..results.diagnosis import _SAME, AS_MEASURED, EMBEDDING_CONTROL, _asks, _draw_controls
 from ..results.plots import z_colour_bar
 from ..results.theme import new_figure, short_name
 from ..studies._fisher import fisher_bases
-from ..studies.chapter import ABOUT, per_model
 from ..studies.diagnosing import control_options, score_controls
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import score_states
 
 # %% ../../nbs/paper/87_controls.ipynb #7c12cb1f
@@ -48,13 +46,11 @@ def _fisher_passes(job: Job) -> None:
 
 
 CONTROLS = Analysis("controls", "controls", _further_controls)
-_FISHER = Analysis("fisher", "fisher", _fisher, work=(("texts", "gradients"),), passes=_fisher_passes)
+_FISHER = Analysis(
+    "fisher", "fisher", _fisher, work=(("texts", "gradients"),), passes=_fisher_passes
+)
 ANALYSES = [CONTROLS, PROFILES, CORRECTIONS, SWEEP, EMBEDDING, _FISHER]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def all_controls(further: pd.DataFrame, *others: pd.DataFrame) -> pd.DataFrame:
@@ -66,13 +62,18 @@ def all_controls(further: pd.DataFrame, *others: pd.DataFrame) -> pd.DataFrame:
         corrections.assign(control=corrections.ccr.map("CCR-{:.0f}".format)),
     ]
     named += [table.assign(control="fisher readout") for table in fisher if len(table)]
-    rows = pd.concat([*named, further, embedding.assign(control=EMBEDDING_CONTROL)], ignore_index=True)
+    rows = pd.concat(
+        [*named, further, embedding.assign(control=EMBEDDING_CONTROL)], ignore_index=True
+    )
     rows["asks"] = rows.control.map(_asks)
-    return rows.loc[rows.model.isin(further.model), [*ABOUT, "control", "asks", "layer", "gap", "z"]]
+    return rows.loc[
+        rows.model.isin(further.model), [*ABOUT, "control", "asks", "layer", "gap", "z"]
+    ]
 
 
 def _rules(rows: pd.DataFrame) -> dict[str, Any]:
-    depth, masked = rows.layer / rows.last_layer, masked_rows(rows).index
+    depth = rows.layer / rows.last_layer
+    masked = masked_rows(rows).index
     return {
         "the middle is organised": rows.z[depth.between(0.25, 0.65)].median() > 2,
         "late layers are masked": (depth[masked] > 0.5).any(),
@@ -83,7 +84,8 @@ def _rules(rows: pd.DataFrame) -> dict[str, Any]:
 
 def findings(rows: pd.DataFrame) -> pd.DataFrame:
     "Per model and finding that is true as measured: under how many controls it holds, and those that overturn it."
-    table, found = per_model(rows[rows.control.map(_asks) == _SAME], _rules, "control"), []
+    table = per_model(rows[rows.control.map(_asks) == _SAME], _rules, "control")
+    found = []
     for _, group in table.groupby("model", sort=False):
         holds = group.drop(columns=ABOUT).set_index("control")
         for finding in holds.columns[holds.loc[AS_MEASURED]]:

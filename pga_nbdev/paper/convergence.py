@@ -6,18 +6,16 @@
 __all__ = ['RSA', 'ANALYSES', 'needs', 'pair_summary', 'draw_rsa', 'figure5_rsa']
 
 # %% ../../nbs/paper/74_convergence.ipynb #4366e4fb
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure, SubFigure
 
-from ..core.settings import Settings
 from ..method.rsa import cross_model_rsa
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import per_model
+from ..reproduction._jobs import Job
 from ..results.theme import BLUE, GREY, ORANGE, new_figure, short_name
-from ..studies.chapter import per_model
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum
 
 # %% ../../nbs/paper/74_convergence.ipynb #c28e95ff
@@ -29,11 +27,7 @@ def _agreement(job: Job) -> pd.DataFrame:
 
 RSA = Analysis("rsa", "rsa", _agreement)
 ANALYSES = [RSA]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def pair_summary(rows: pd.DataFrame) -> pd.DataFrame:
@@ -59,9 +53,16 @@ def draw_rsa(figure: Figure | SubFigure, rows: pd.DataFrame) -> None:
         ax.plot(group.depth, group.null_mean, color=BLUE, label="random subspaces, ± 2 std")
         spread = 2 * group.null_std
         ax.fill_between(
-            group.depth, group.null_mean - spread, group.null_mean + spread, color=BLUE, alpha=0.2, linewidth=0
+            group.depth,
+            group.null_mean - spread,
+            group.null_mean + spread,
+            color=BLUE,
+            alpha=0.2,
+            linewidth=0,
         )
-        ax.set_title(f"({chr(97 + i)}) {' and '.join(map(short_name, pair.split('+')))}", fontsize=9)
+        ax.set_title(
+            f"({chr(97 + i)}) {' and '.join(map(short_name, pair.split('+')))}", fontsize=9
+        )
         ax.set_xlabel("relative depth")
     axes[0].set_ylabel("agreement (Spearman)")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)

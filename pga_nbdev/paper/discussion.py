@@ -6,34 +6,32 @@
 __all__ = ['ANALYSES', 'needs', 'regimes']
 
 # %% ../../nbs/paper/76_discussion.ipynb #cc50a2e4
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..core.options import MASKED_BELOW
-from ..core.settings import Settings
 from .scale import PROFILES, masked_rows
-from ..studies.chapter import per_model
-from ..studies.jobs import Need
-from ..studies.ledger import needs_of
+from ..reproduction._analyses import needs_for
+from ..reproduction._article import per_model
 
 # %% ../../nbs/paper/76_discussion.ipynb #9436053c
 ANALYSES = [PROFILES]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def regimes(profiles: pd.DataFrame) -> pd.DataFrame:
     "Per model: its regime, the relative depths that are masked, and z at the first, middle and last layers."
 
     def summary(group: pd.DataFrame) -> dict[str, Any]:
-        depth, masked = group.layer / group.last_layer, masked_rows(group).index
+        depth = group.layer / group.last_layer
+        masked = masked_rows(group).index
         return {
-            "regime": "detour" if len(masked) else "last layer only" if group.z.iloc[-1] < MASKED_BELOW else "direct",
+            "regime": "detour"
+            if len(masked)
+            else "last layer only"
+            if group.z.iloc[-1] < MASKED_BELOW
+            else "direct",
             "masked_from": depth[masked].min(),
             "masked_to": depth[masked].max(),
             "first_z": group.z.iloc[0],

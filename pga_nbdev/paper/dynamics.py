@@ -8,7 +8,6 @@ __all__ = ['DYNAMICS', 'ANALYSES', 'needs', 'by_step', 'one_model', 'checkpoint_
 # %% ../../nbs/paper/73_dynamics.ipynb #2105aafa
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -17,15 +16,21 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..core.errors import PGAError, note
-from ..core.settings import Settings
 from ..method.components import component_table
 from ..method.spectral import effective_rank, variances
 from .scale import summarise_profile
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import per_model
+from ..reproduction._jobs import Job, step_of
 from ..results.plots import draw_heat_map, z_colour_bar
-from ..results.theme import GREY, model_style, new_figure, plain_ticks, short_name, zero_line
-from ..studies.chapter import per_model
-from ..studies.jobs import Job, Need, step_of
-from ..studies.ledger import Analysis, needs_of
+from pga_nbdev.results.theme import (
+    GREY,
+    model_style,
+    new_figure,
+    plain_ticks,
+    short_name,
+    zero_line,
+)
 from ..studies.measurement import readout_spectrum, score_states
 
 # %% ../../nbs/paper/73_dynamics.ipynb #caa77120
@@ -36,14 +41,21 @@ def _note_twins(job: Job) -> None:
         with suppress(PGAError):  # a checkpoint that cannot be had has its own report
             other = replace(job, model=f"{job.name}@{name}").subject
             here = other.checkpoint and other.checkpoint.downloaded
-            if here and other._same_weights(job.subject) and other.fingerprint != job.subject.fingerprint:
+            if (
+                here
+                and other._same_weights(job.subject)
+                and other.fingerprint != job.subject.fingerprint
+            ):
                 note(f"These checkpoints have the same weights: {other.label}, {job.model}.")
 
 
 def _checkpoint(job: Job) -> pd.DataFrame:
-    states, options = job.states(loss=True), job.options
+    states = job.states(loss=True)
+    options = job.options
     _note_twins(job)
-    parts = component_table(states.hidden, readout_spectrum(states._owner).top(options.k), options.ccr + 1)
+    parts = component_table(
+        states.hidden, readout_spectrum(states._owner).top(options.k), options.ccr + 1
+    )
     dark = 1 - parts.pivot(index="layer", columns="component", values="overlap")
     table = score_states(states, options).table.drop(columns="p_adj")
     return table.assign(
@@ -58,11 +70,7 @@ def _checkpoint(job: Job) -> pd.DataFrame:
 
 DYNAMICS = Analysis("dynamics", "dynamics", _checkpoint, work=(("texts", "loss"),))
 ANALYSES = [DYNAMICS]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def by_step(rows: pd.DataFrame) -> pd.DataFrame:
@@ -72,7 +80,9 @@ def by_step(rows: pd.DataFrame) -> pd.DataFrame:
             note(f"These checkpoints have the same weights: {', '.join(names)}.")
     table = rows.assign(model=rows.model.str.split("@").str[0], step=rows.step.astype(int))
     table = table.drop(columns="p_adj", errors="ignore")
-    return pd.concat([group.sort_values(["step", "layer"]) for _, group in table.groupby("model", sort=False)])
+    return pd.concat(
+        [group.sort_values(["step", "layer"]) for _, group in table.groupby("model", sort=False)]
+    )
 
 
 def one_model(rows: pd.DataFrame) -> pd.DataFrame:
@@ -94,20 +104,34 @@ def checkpoint_table(rows: pd.DataFrame) -> pd.DataFrame:
 
 def figure3(rows: pd.DataFrame) -> Figure:
     "The leading components and the effective rank by layer and step, and z against the dark overlap."
-    figure, steps = new_figure(11.5, 3.6), rows.groupby("step")
+    figure = new_figure(11.5, 3.6)
+    steps = rows.groupby("step")
     a, b, c, d = figure.subplots(1, 4)
-    for colour, (step, group) in zip(mpl.colormaps["viridis_r"](np.linspace(0.05, 1, len(steps))), steps, strict=True):
+    for colour, (step, group) in zip(
+        mpl.colormaps["viridis_r"](np.linspace(0.05, 1, len(steps))), steps, strict=True
+    ):
         a.plot(group.layer, group.dark_overlap, "o-", color=colour, label=f"step {step:,}")
         b.plot(group.layer, group.dark_overlap_after_ccr, "o-", color=colour)
         c.plot(group.layer, group.effective_rank, "o-", color=colour)
         d.scatter(group.dark_overlap_after_ccr, group.z, color=colour, s=14)
     for ax, title in ((a, "(a) The removed component"), (b, "(b) The strongest one left")):
-        ax.axhline(rows.dark_chance.iloc[0], color=GREY, linestyle="--", label="chance" if ax is a else None)
+        ax.axhline(
+            rows.dark_chance.iloc[0],
+            color=GREY,
+            linestyle="--",
+            label="chance" if ax is a else None,
+        )
         ax.set(xlabel="layer", ylabel="dark overlap", title=title, ylim=(0, 1.02))
     for ax in (a, b, c):
         ax.locator_params(axis="x", integer=True)
-    c.set(xlabel="layer", ylabel="effective rank", title="(c) Before the correction", ylim=(0, None))
-    d.set(xlabel="dark overlap of the strongest left", ylabel="Subspace PGA z", title="(d) Every layer and step")
+    c.set(
+        xlabel="layer", ylabel="effective rank", title="(c) Before the correction", ylim=(0, None)
+    )
+    d.set(
+        xlabel="dark overlap of the strongest left",
+        ylabel="Subspace PGA z",
+        title="(d) Every layer and step",
+    )
     zero_line(d)
     figure.legend(loc="outside upper center", ncols=9, title=short_name(rows.model.iloc[0]))
     return figure

@@ -6,16 +6,13 @@
 __all__ = ['DISPLACEMENT', 'PROJECTION', 'ANALYSES', 'needs', 'with_growth', 'intervention_figure']
 
 # %% ../../nbs/paper/83_interventions.ipynb #72909a20
-from pathlib import Path
-
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.settings import Settings
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._jobs import Job
 from ..results.theme import new_figure, short_name, zero_line
 from ..studies.intervention import intervene
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
 
 # %% ../../nbs/paper/83_interventions.ipynb #b2f60f68
 def _displacement(job: Job) -> pd.DataFrame:
@@ -30,11 +27,7 @@ _WORK = (("texts", "interventions"),)
 DISPLACEMENT = Analysis("displacement", "interventions", _displacement, work=_WORK)
 PROJECTION = Analysis("projection", "interventions", _projection, work=_WORK)
 ANALYSES = [DISPLACEMENT, PROJECTION]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def with_growth(rows: pd.DataFrame) -> pd.DataFrame:
@@ -55,10 +48,16 @@ def intervention_figure(displacement: pd.DataFrame, projection: pd.DataFrame) ->
         ):
             bottom.errorbar(rows.layer, rows.kl, rows.kl_se, marker=marker, label=arm)
         zero_line(top)
-        top.set(title=f"{short_name(model)}, at layer {moved.layer.iloc[0]}", xlabel="α", xticks=moved.alpha.unique())
+        top.set(
+            title=f"{short_name(model)}, at layer {moved.layer.iloc[0]}",
+            xlabel="α",
+            xticks=moved.alpha.unique(),
+        )
         bottom.set(title="Keeping only a subspace", xlabel="layer")
         bottom.locator_params(axis="x", integer=True)
-    for row, label in zip(axes, ("share of the way to the target", "KL from the prediction (nats)"), strict=True):
+    for row, label in zip(
+        axes, ("share of the way to the target", "KL from the prediction (nats)"), strict=True
+    ):
         row[0].set_ylabel(label)
         row[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
     axes[1, 0].set_ylim(0, None)

@@ -6,17 +6,14 @@
 __all__ = ['LENS', 'ANALYSES', 'needs', 'figure7']
 
 # %% ../../nbs/paper/84_lens.ipynb #064153db
-from pathlib import Path
-
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.settings import Settings
 from .scale import PROFILES
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import plot_by_depth
+from ..reproduction._jobs import Job
 from ..results.theme import new_figure, plain_ticks
-from ..studies.chapter import plot_by_depth
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
 from ..studies.predictions import behaviour_table
 
 # %% ../../nbs/paper/84_lens.ipynb #15b0b795
@@ -26,11 +23,7 @@ def _behaviour(job: Job) -> pd.DataFrame:
 
 LENS = Analysis("lens", "lens", _behaviour)
 ANALYSES = [PROFILES, LENS]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def figure7(rows: pd.DataFrame) -> Figure:
@@ -38,7 +31,9 @@ def figure7(rows: pd.DataFrame) -> Figure:
     figure = new_figure(11, 3.5)
     a, b, c = figure.subplots(1, 3)
     plot_by_depth(a, rows, "agreement", "top-1 agreement with the final prediction")
-    plot_by_depth(b, rows[rows.layer < rows.last_layer], "kl", "KL from the final prediction (nats)")
+    plot_by_depth(
+        b, rows[rows.layer < rows.last_layer], "kl", "KL from the final prediction (nats)"
+    )
     plot_by_depth(c, rows, "z", "Subspace PGA z")
     a.set_title("(a) Logit lens: agreement")
     b.set(title="(b) Logit lens: divergence", yscale="log")

@@ -6,15 +6,13 @@
 __all__ = ['MANTEL', 'ANALYSES', 'needs', 'mantel_summary']
 
 # %% ../../nbs/paper/85_mantel.ipynb #2c2638e9
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ..core.settings import Settings
-from ..studies.chapter import per_model
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import per_model
+from ..reproduction._jobs import Job
 from ..studies.stability import mantel_table
 
 # %% ../../nbs/paper/85_mantel.ipynb #6e3bd472
@@ -26,17 +24,17 @@ def _tests(job: Job) -> pd.DataFrame:
 
 MANTEL = Analysis("mantel", "mantel", _tests, keys=("permutations",))
 ANALYSES = [MANTEL]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def mantel_summary(rows: pd.DataFrame) -> pd.DataFrame:
     "Per model: the weakest correlation and the largest p of any layer, for the readout and for the random subspace."
 
     def weakest(group: pd.DataFrame) -> dict[str, Any]:
-        return {"layers": len(group), **group[["rho", "random_rho"]].min(), **group[["p", "random_p"]].max()}
+        return {
+            "layers": len(group),
+            **group[["rho", "random_rho"]].min(),
+            **group[["p", "random_p"]].max(),
+        }
 
     return per_model(rows, weakest)

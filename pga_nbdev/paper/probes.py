@@ -6,7 +6,6 @@
 __all__ = ['PROBES', 'ANALYSES', 'needs', 'probe_summary', 'figure5']
 
 # %% ../../nbs/paper/75_probes.ipynb #58059755
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,15 +13,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
-from ..core.settings import Settings
 from ..method.probes import probe_accuracy
 from ..models.labelled import labelled_texts
 from .convergence import RSA, draw_rsa
 from .scale import PROFILES, masked_rows
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import per_model
+from ..reproduction._jobs import Job
 from ..results.theme import GREEN, INK, new_figure, shade_layers, short_name, zero_line
-from ..studies.chapter import per_model
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
 
 # %% ../../nbs/paper/75_probes.ipynb #2cb60041
 def _accuracy(job: Job) -> pd.DataFrame:
@@ -32,11 +30,7 @@ def _accuracy(job: Job) -> pd.DataFrame:
 
 PROBES = Analysis("probes", "probe", _accuracy, work=(("labelled", "states"),))
 ANALYSES = [PROFILES, RSA, PROBES]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def probe_summary(rows: pd.DataFrame) -> pd.DataFrame:
@@ -58,14 +52,17 @@ def probe_summary(rows: pd.DataFrame) -> pd.DataFrame:
 
 def figure5(probes: pd.DataFrame, rsa: pd.DataFrame) -> Figure:
     "Cross-model agreement above, and each model's z and probe accuracy below."
-    figure, groups = new_figure(11, 7), probes.groupby("model", sort=False)
+    figure = new_figure(11, 7)
+    groups = probes.groupby("model", sort=False)
     upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=[1, 1.25])[:, 0]
     if len(rsa):
         draw_rsa(upper, rsa)
     else:
         upper.text(0.5, 0.5, "Cross-model agreement: not run", ha="center")
     axes = lower.subplots(2, len(groups), squeeze=False, sharex="col", sharey="row")
-    for i, ((top, bottom), (model, group)) in enumerate(zip(axes.T, groups, strict=True), rsa.model.nunique()):
+    for i, ((top, bottom), (model, group)) in enumerate(
+        zip(axes.T, groups, strict=True), rsa.model.nunique()
+    ):
         top.errorbar(group.layer, group.accuracy, group.accuracy_se, fmt="o-", color=GREEN)
         bottom.plot(group.layer, group.z, "o-", color=INK)
         zero_line(bottom)

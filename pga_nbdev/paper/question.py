@@ -6,31 +6,28 @@
 __all__ = ['ANALYSES', 'needs', 'headline', 'figure1']
 
 # %% ../../nbs/paper/70_question.ipynb #0cf615f4
-from pathlib import Path
-
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..core.settings import Settings
 from .scale import PROFILES, masked_rows, most_masked, suite
+from ..reproduction._analyses import needs_for
+from ..reproduction._article import plot_by_depth
 from ..results.theme import BLUE, GREY, INK, ORANGE, new_figure, shade_layers, short_name
-from ..studies.chapter import plot_by_depth
-from ..studies.jobs import Need
-from ..studies.ledger import needs_of
 
 # %% ../../nbs/paper/70_question.ipynb #57c68e7f
 ANALYSES = [PROFILES]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def _diagram(ax: Axes) -> None:
     boxes = {
-        "states": (0.5, 0.92, "one layer's last-token states of n contexts,\ncentred, top component removed", INK),
+        "states": (
+            0.5,
+            0.92,
+            "one layer's last-token states of n contexts,\ncentred, top component removed",
+            INK,
+        ),
         "readout": (0.16, 0.63, "project onto the\ntop k singular\nvectors of W_U", ORANGE),
         "full": (0.5, 0.63, "keep all\nd dimensions", INK),
         "random": (0.84, 0.63, "project onto\neach of B random\nk-dim. subspaces", BLUE),
@@ -40,14 +37,24 @@ def _diagram(ax: Axes) -> None:
     }
     drawn = {
         name: ax.text(
-            x, y, text, ha="center", va="center", bbox={"boxstyle": "round,pad=0.45", "fc": "white", "ec": colour}
+            x,
+            y,
+            text,
+            ha="center",
+            va="center",
+            bbox={"boxstyle": "round,pad=0.45", "fc": "white", "ec": colour},
         )
         for name, (x, y, text, colour) in boxes.items()
     }
     links = "states>readout states>full states>random readout>rho full>rho full>null random>null rho>z null>z"
     for start, end in (link.split(">") for link in links.split()):
         ends = {"patchA": drawn[start].get_bbox_patch(), "patchB": drawn[end].get_bbox_patch()}
-        ax.annotate("", boxes[end][:2], boxes[start][:2], arrowprops={"arrowstyle": "->", "color": GREY, **ends})
+        ax.annotate(
+            "",
+            boxes[end][:2],
+            boxes[start][:2],
+            arrowprops={"arrowstyle": "->", "color": GREY, **ends},
+        )
     ax.set_title("(a) The method")
     ax.axis("off")
 
@@ -64,7 +71,9 @@ def figure1(rows: pd.DataFrame) -> Figure:
     _diagram(left)
     plot_by_depth(right, rows, "z", "Subspace PGA z")
     lowest = rows[rows.model == most_masked(rows)]
-    shade_layers(right, masked_rows(lowest).layer / lowest.last_layer.iloc[0], 1 / lowest.last_layer.iloc[0])
+    shade_layers(
+        right, masked_rows(lowest).layer / lowest.last_layer.iloc[0], 1 / lowest.last_layer.iloc[0]
+    )
     for patch in right.patches[:1]:
         patch.set_label(f"masked in {short_name(lowest.model.iloc[0])}")
     right.set_title("(b) Organisation for prediction, by depth")

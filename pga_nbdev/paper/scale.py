@@ -8,19 +8,17 @@ __all__ = ['PROFILES', 'CORRECTIONS', 'ANALYSES', 'needs', 'masked_rows', 'suite
 
 # %% ../../nbs/paper/71_scale.ipynb #8a8ee8f8
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from ..core.options import MASKED_BELOW
-from ..core.settings import Settings
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import per_model, plot_by_depth
+from ..reproduction._jobs import Job
 from ..results.published import published
 from ..results.theme import GREY, model_style, new_figure, zero_line
-from ..studies.chapter import per_model, plot_by_depth
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import score_states
 
 # %% ../../nbs/paper/71_scale.ipynb #e3d1bc7f
@@ -34,7 +32,10 @@ def _significance(job: Job) -> pd.DataFrame:
 
 def _stronger_corrections(job: Job) -> pd.DataFrame:
     states = job.states()
-    tables = [score_states(states, replace(job.options, ccr=m)).table.assign(ccr=m) for m in job.numbers("orders")]
+    tables = [
+        score_states(states, replace(job.options, ccr=m)).table.assign(ccr=m)
+        for m in job.numbers("orders")
+    ]
     return pd.concat(tables).drop(columns="p_adj")
 
 
@@ -42,11 +43,7 @@ PROFILES = Analysis("profiles", "main", _profile)
 CORRECTIONS = Analysis("corrections", "ccr", _stronger_corrections, keys=("orders",))
 _SIGNIFICANCE = Analysis("significance", "significance", _significance)
 ANALYSES = [PROFILES, CORRECTIONS, _SIGNIFICANCE]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def masked_rows(rows: pd.DataFrame) -> pd.DataFrame:
@@ -57,7 +54,9 @@ def masked_rows(rows: pd.DataFrame) -> pd.DataFrame:
 def suite(rows: pd.DataFrame) -> pd.DataFrame:
     "The rows of the models that can be set side by side: the Pythias, else those with a head of their own, else all."
     untied = rows[rows.tied == 0]
-    return next((some for some in (untied[untied.model.str.contains("pythia")], untied) if len(some)), rows)
+    return next(
+        (some for some in (untied[untied.model.str.contains("pythia")], untied) if len(some)), rows
+    )
 
 
 def most_masked(rows: pd.DataFrame) -> str:
@@ -68,7 +67,8 @@ def most_masked(rows: pd.DataFrame) -> str:
 
 def summarise_profile(rows: pd.DataFrame) -> dict[str, Any]:
     "One profile's peak, trough and counts."
-    z, masked = rows.set_index("layer").z, masked_rows(rows).layer
+    z = rows.set_index("layer").z
+    masked = masked_rows(rows).layer
     return {
         "layers": len(z),
         "peak_z": z.max(),
@@ -97,24 +97,36 @@ def by_order(profiles: pd.DataFrame, corrections: pd.DataFrame, order: int = 1) 
 
 def figure2(rows: pd.DataFrame) -> Figure:
     "z by depth, the lowest z by width, and the lowest z by CCR order."
-    figure, main = new_figure(11, 3.9), rows[rows.ccr == rows.ccr.iloc[0]]
+    figure = new_figure(11, 3.9)
+    main = rows[rows.ccr == rows.ccr.iloc[0]]
     a, b, c = figure.subplots(1, 3, width_ratios=[1.7, 1, 1])
     plot_by_depth(a, main, "z", "Subspace PGA z")
-    theirs = published().query("source == 'table2' and column == 'min_z' and reduce == ''").set_index("model").paper
+    theirs = (
+        published()
+        .query("source == 'table2' and column == 'min_z' and reduce == ''")
+        .set_index("model")
+        .paper
+    )
     for model, group in rows.groupby("model", sort=False):
-        width, lowest = group.width.iloc[0], group.groupby("ccr", sort=False).z.min()
+        width = group.width.iloc[0]
+        lowest = group.groupby("ccr", sort=False).z.min()
         style = model_style(model, width) | {"label": None}
         b.plot(width, lowest.iloc[0], **style, markersize=7)
         if model in theirs:
             b.plot(width, theirs[model], **style, markersize=9, markerfacecolor="none")
         c.plot(lowest.sort_index(), **style)
-    b.plot([], [], "o", color=GREY, markersize=9, markerfacecolor="none", label="hollow: the paper's")
+    b.plot(
+        [], [], "o", color=GREY, markersize=9, markerfacecolor="none", label="hollow: the paper's"
+    )
     b.set_xscale("log", base=2)
     widths = [2**i for i in range(5, 14) if rows.width.min() / 1.5 < 2**i < rows.width.max() * 1.5]
     b.set_xticks(widths, [str(width) for width in widths])
     b.set(xlabel="width d", ylabel="lowest z of any layer", title="(b) By width")
     c.set(
-        xlabel="components removed", ylabel="lowest z of any layer", title="(c) By CCR order", xticks=rows.ccr.unique()
+        xlabel="components removed",
+        ylabel="lowest z of any layer",
+        title="(c) By CCR order",
+        xticks=rows.ccr.unique(),
     )
     a.set_title("(a) By depth")
     zero_line(b)

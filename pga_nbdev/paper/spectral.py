@@ -6,20 +6,18 @@
 __all__ = ['SPECTRAL', 'ANALYSES', 'needs', 'beside_z', 'correlations', 'figure8']
 
 # %% ../../nbs/paper/72_spectral.ipynb #717a9a8f
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.settings import Settings
 from ..method.spectral import METRICS, spectral_table
 from .scale import PROFILES, masked_rows, most_masked, suite
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import per_model
+from ..reproduction._jobs import Job
 from ..results.theme import BLUE, GREY, INK, new_figure, shade_layers, short_name, zero_line
-from ..studies.chapter import per_model
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
 
 # %% ../../nbs/paper/72_spectral.ipynb #f5d1d816
 def _metrics(job: Job) -> pd.DataFrame:
@@ -28,11 +26,7 @@ def _metrics(job: Job) -> pd.DataFrame:
 
 SPECTRAL = Analysis("spectral", "spectral", _metrics)
 ANALYSES = [PROFILES, SPECTRAL]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def beside_z(spectral: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
@@ -48,23 +42,40 @@ def correlations(rows: pd.DataFrame) -> pd.DataFrame:
         return {"rho": group.value.corr(group.z, method="spearman")}
 
     table = per_model(long, rho, "stage", "metric")
-    same_sign = suite(table).groupby(["stage", "metric"]).rho.transform(lambda rho: max(rho.min(), -rho.max(), 0))
+    same_sign = (
+        suite(table)
+        .groupby(["stage", "metric"])
+        .rho.transform(lambda rho: max(rho.min(), -rho.max(), 0))
+    )
     return table.assign(consistent=same_sign)
 
 
 def figure8(rows: pd.DataFrame) -> Figure:
     "z and two metrics by layer in the most masked model, and every metric's correlation with z."
-    figure, model = new_figure(11.5, 5.2), most_masked(rows)
+    figure = new_figure(11.5, 5.2)
+    model = most_masked(rows)
     axes = figure.subplot_mosaic(
-        [["z", "before", "after"], ["alpha_req", "before", "after"], ["participation_ratio", "before", "after"]],
+        [
+            ["z", "before", "after"],
+            ["alpha_req", "before", "after"],
+            ["participation_ratio", "before", "after"],
+        ],
         width_ratios=[1.35, 1, 1],
     )
-    stages = {stage: rows[(rows.model == model) & (rows.stage == stage)] for stage in ("before", "after")}
+    stages = {
+        stage: rows[(rows.model == model) & (rows.stage == stage)] for stage in ("before", "after")
+    }
     axes["z"].plot(stages["after"].layer, stages["after"].z, "o-", color=INK)
     zero_line(axes["z"])
-    for name, label in {"z": "z", "alpha_req": "α-ReQ", "participation_ratio": "participation ratio"}.items():
+    for name, label in {
+        "z": "z",
+        "alpha_req": "α-ReQ",
+        "participation_ratio": "participation ratio",
+    }.items():
         for stage, colour in (("before", GREY), ("after", BLUE)) if name != "z" else ():
-            axes[name].plot(stages[stage].layer, stages[stage][name], "o-", color=colour, label=f"{stage} CCR")
+            axes[name].plot(
+                stages[stage].layer, stages[stage][name], "o-", color=colour, label=f"{stage} CCR"
+            )
         shade_layers(axes[name], masked_rows(stages["after"]).layer)
         axes[name].set_ylabel(label)
         axes[name].locator_params(axis="x", integer=True)
@@ -74,14 +85,25 @@ def figure8(rows: pd.DataFrame) -> Figure:
     found = correlations(rows)
     for letter, stage in zip("bc", stages, strict=True):
         grid = found[found.stage == stage].pivot(index="metric", columns="model", values="rho")
-        grid, ax = grid.loc[list(METRICS), rows.model.unique()], axes[stage]
+        grid = grid.loc[list(METRICS), rows.model.unique()]
+        ax = axes[stage]
         image = ax.imshow(grid, cmap="PuOr", vmin=-1, vmax=1, aspect="auto")
         for (i, j), rho in np.ndenumerate(grid.to_numpy()):
             ax.text(
-                j, i, f"{rho:.1f}", ha="center", va="center", fontsize=7.5, color="white" if abs(rho) > 0.6 else INK
+                j,
+                i,
+                f"{rho:.1f}",
+                ha="center",
+                va="center",
+                fontsize=7.5,
+                color="white" if abs(rho) > 0.6 else INK,
             )
-        ax.set_xticks(range(grid.shape[1]), [short_name(name) for name in grid], rotation=40, ha="right")
-        ax.set_yticks(range(len(grid)), [name.replace("_", " ") * (stage == "before") for name in grid.index])
+        ax.set_xticks(
+            range(grid.shape[1]), [short_name(name) for name in grid], rotation=40, ha="right"
+        )
+        ax.set_yticks(
+            range(len(grid)), [name.replace("_", " ") * (stage == "before") for name in grid.index]
+        )
         ax.set_title(f"({letter}) Against z, {stage} CCR")
     figure.colorbar(image, ax=axes["after"], label="Spearman correlation across layers")
     return figure

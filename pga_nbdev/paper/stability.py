@@ -7,23 +7,23 @@ __all__ = ['INTERVALS', 'SIZES', 'SWEEP', 'ANALYSES', 'needs', 'sweep_rows', 'sw
 
 # %% ../../nbs/paper/81_stability.ipynb #1add1aaf
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ..core.settings import Settings
 from .scale import PROFILES, masked_rows
-from ..studies.chapter import per_model
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import per_model
+from ..reproduction._jobs import Job
 from ..studies.measurement import score_states
 from ..studies.stability import landmark_intervals, landmarks, sample_sizes
 
-# %% ../../nbs/paper/81_stability.ipynb #0d1ce969
+# %% ../../nbs/paper/81_stability.ipynb #ec83e2e6
 def _intervals(job: Job) -> pd.DataFrame:
     table = landmark_intervals(job.states(), job.options, job.number("resamples"))
-    return table[["role", "layer", "z", "z_low", "z_high", "z_se"]].assign(resamples=job.number("resamples"))
+    return table[["role", "layer", "z", "z_low", "z_high", "z_se"]].assign(
+        resamples=job.number("resamples")
+    )
 
 
 def _jackknife(job: Job) -> pd.DataFrame:
@@ -38,25 +38,24 @@ def _sizes(job: Job) -> pd.DataFrame:
 
 
 def _sweep(job: Job) -> pd.DataFrame:
-    states, options = job.states(), job.options
+    states = job.states()
+    options = job.options
     width = states.hidden.shape[2]
     variants = {f"k = {k}": replace(options, k=k) for k in job.numbers("ks") if k < width}
     variants["k = d/10"] = replace(options, k=round(width / 10))
     variants |= {f"seed {seed}": replace(options, seed=seed) for seed in job.numbers("seeds")}
-    tables = [score_states(states, o).table.assign(control=name, k=o.k) for name, o in variants.items()]
+    tables = [
+        score_states(states, o).table.assign(control=name, k=o.k) for name, o in variants.items()
+    ]
     return pd.concat(tables).drop(columns="p_adj")
 
 
 INTERVALS = Analysis("intervals", "bootstrap", _intervals, keys=("resamples",))
 SIZES = Analysis("sizes", "sizes", _sizes, keys=("subsets", "repeats"))
 SWEEP = Analysis("sweep", "sweep", _sweep, keys=("ks", "seeds"))
-_JACKKNIFE = Analysis("jackknife", "bootstrap", _jackknife)
+_JACKKNIFE = Analysis("jackknife", "jackknife", _jackknife)
 ANALYSES = [PROFILES, INTERVALS, _JACKKNIFE, SIZES, SWEEP]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def sweep_rows(sweep: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
@@ -70,7 +69,11 @@ def sweep_summary(rows: pd.DataFrame) -> pd.DataFrame:
 
     def summary(group: pd.DataFrame) -> dict[str, Any]:
         reversed_ = (group.z * group.z_main < 0) & (group.z.abs() > 2) & (group.z_main.abs() > 2)
-        extremes = {"peak_z": group.z.max(), "min_z": group.z.min(), "masked_layers": len(masked_rows(group))}
+        extremes = {
+            "peak_z": group.z.max(),
+            "min_z": group.z.min(),
+            "masked_layers": len(masked_rows(group)),
+        }
         return {
             "k": group.k.iloc[0],
             **extremes,

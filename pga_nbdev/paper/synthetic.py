@@ -6,25 +6,29 @@
 __all__ = ['SCORES', 'BELIEFS', 'ANALYSES', 'needs', 'table5', 'belief_figure']
 
 # %% ../../nbs/paper/78_synthetic.ipynb #216a8e44
-from pathlib import Path
-
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.settings import Settings
 from ..method.processes import simplex_points
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import per_model
+from ..reproduction._jobs import Job
 from ..results.theme import GREY, footer, new_figure
-from ..studies.chapter import per_model
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
 from ..studies.validation import validate_hmm, validate_markov
 
 # %% ../../nbs/paper/78_synthetic.ipynb #bd2d3480
 def _scores(job: Job) -> pd.DataFrame:
-    sizes, rows = {"steps": job.number("steps"), "n": job.number("n")}, []
+    sizes = {"steps": job.number("steps"), "n": job.number("n")}
+    rows = []
     for seed in range(job.number("seeds")):
-        rows += [{"process": "HMM", "size": m, "seed": seed, **validate_hmm(m, seed, **sizes)[0]} for m in (3, 5, 8)]
-        rows += [{"process": "Markov", "size": m, "seed": seed, **validate_markov(m, seed, **sizes)} for m in (1, 2, 3)]
+        rows += [
+            {"process": "HMM", "size": m, "seed": seed, **validate_hmm(m, seed, **sizes)[0]}
+            for m in (3, 5, 8)
+        ]
+        rows += [
+            {"process": "Markov", "size": m, "seed": seed, **validate_markov(m, seed, **sizes)}
+            for m in (1, 2, 3)
+        ]
     return pd.DataFrame(rows)
 
 
@@ -35,30 +39,37 @@ def _beliefs(job: Job) -> pd.DataFrame:
 SCORES = Analysis("synthetic", "synthetic", _scores, keys=("seeds", "steps"), work=())
 BELIEFS = Analysis("beliefs", "synthetic", _beliefs, keys=("steps",), work=())
 ANALYSES = [SCORES, BELIEFS]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def table5(rows: pd.DataFrame) -> pd.DataFrame:
     "Means over seeds. `size` is an HMM's number of states or a chain's order, and `trained` is r or the ARI."
     names = ["trained", "untrained", "exact", "z_trained", "z_untrained", "kl_trained", "belief_r2"]
-    return per_model(rows, lambda g: {"seeds": len(g), "std": g.trained.std(), **g[names].mean()}, "process", "size")
+    return per_model(
+        rows,
+        lambda g: {"seeds": len(g), "std": g.trained.std(), **g[names].mean()},
+        "process",
+        "size",
+    )
 
 
 def belief_figure(rows: pd.DataFrame) -> Figure:
     "The exact beliefs of held-out sequences, and a linear read of them from the trained model."
-    figure, exact = new_figure(7.5, 3.6), rows.filter(like="exact_").to_numpy()
+    figure = new_figure(7.5, 3.6)
+    exact = rows.filter(like="exact_").to_numpy()
     titles = {"exact_": "(a) Exact beliefs", "read_": "(b) Read linearly from the last layer"}
-    for ax, (prefix, title) in zip(figure.subplots(1, 2, sharex=True, sharey=True), titles.items(), strict=True):
+    for ax, (prefix, title) in zip(
+        figure.subplots(1, 2, sharex=True, sharey=True), titles.items(), strict=True
+    ):
         ax.plot([0, 1, 0.5, 0], [0, 0, 3**0.5 / 2, 0], color=GREY, linewidth=0.8)
         colours = (exact @ [[0, 0.45, 0.7], [0.84, 0.37, 0], [0.94, 0.89, 0.26]]).clip(0, 1)
-        ax.scatter(*simplex_points(rows.filter(like=prefix).to_numpy()).T, c=colours, s=7, linewidths=0)
+        ax.scatter(
+            *simplex_points(rows.filter(like=prefix).to_numpy()).T, c=colours, s=7, linewidths=0
+        )
         ax.set(aspect="equal", title=title)
         ax.axis("off")
     footer(
-        figure, f"A two-layer GPT-NeoX on a 3-state HMM, {len(rows):,} held-out sequences. Colour is the exact belief."
+        figure,
+        f"A two-layer GPT-NeoX on a 3-state HMM, {len(rows):,} held-out sequences. Colour is the exact belief.",
     )
     return figure

@@ -7,21 +7,19 @@ __all__ = ['SPECTRUM', 'EMBEDDING', 'ANALYSES', 'needs', 'figure6', 'both_readou
 
 # %% ../../nbs/paper/80_unembedding.ipynb #ccc3ae70
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.settings import Settings
 from ..method.ranks import unit_rows
 from ..method.readout import subspace_overlap
 from .scale import PROFILES
+from ..reproduction._analyses import Analysis, needs_for
+from ..reproduction._article import per_model, plot_by_depth
+from ..reproduction._jobs import Job
 from ..results.theme import GREY, footer, model_style, new_figure, plain_ticks
-from ..studies.chapter import per_model, plot_by_depth
-from ..studies.jobs import Job, Need
-from ..studies.ledger import Analysis, needs_of
 from ..studies.measurement import readout_spectrum, score_states
 
 # %% ../../nbs/paper/80_unembedding.ipynb #f1b84a8d
@@ -31,23 +29,30 @@ def _spectrum(job: Job) -> pd.DataFrame:
     mean_row = unit_rows(job.subject.head.unembedding.mean(0, dtype=np.float64))
     covered = {"raw": raw.share.cumsum()[ranks - 1], "centred": centred.share.cumsum()[ranks - 1]}
     return pd.DataFrame(
-        {"rank": ranks, **covered, "mean_row_cosine": abs(mean_row @ raw.directions[:, 0]), "k": job.options.k}
+        {
+            "rank": ranks,
+            **covered,
+            "mean_row_cosine": abs(mean_row @ raw.directions[:, 0]),
+            "k": job.options.k,
+        }
     )
 
 
 def _embedding(job: Job) -> pd.DataFrame:
-    table = score_states(job.states(), replace(job.options, readout="embedding")).table.drop(columns="p_adj")
-    bases = [readout_spectrum(job.subject, readout).top(job.options.k) for readout in ("raw", "embedding")]
+    table = score_states(job.states(), replace(job.options, readout="embedding")).table.drop(
+        columns="p_adj"
+    )
+    bases = [
+        readout_spectrum(job.subject, readout).top(job.options.k)
+        for readout in ("raw", "embedding")
+    ]
     return table.assign(overlap=subspace_overlap(*bases), chance=job.options.k / len(bases[0]))
 
 
-SPECTRUM, EMBEDDING = Analysis("spectrum", "spectrum", _spectrum), Analysis("embedding", "embedding", _embedding)
+SPECTRUM = Analysis("spectrum", "spectrum", _spectrum)
+EMBEDDING = Analysis("embedding", "embedding", _embedding)
 ANALYSES = [PROFILES, SPECTRUM, EMBEDDING]
-
-
-def needs(settings: Settings, out: Path | None = None) -> list[Need]:
-    "The model work that this notebook asks for, less what is finished in `out`."
-    return needs_of(ANALYSES, settings, out)
+needs = needs_for(ANALYSES)
 
 
 def figure6(rows: pd.DataFrame) -> Figure:
@@ -56,8 +61,16 @@ def figure6(rows: pd.DataFrame) -> Figure:
     titles = {"raw": "(a) As stored", "centred": "(b) Less the mean row"}
     for ax, (column, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
         for model, group in rows.groupby("model", sort=False):
-            ax.plot(group["rank"], group[column], markevery=6, **model_style(model, group.width.iloc[0]))
-        ax.axvline(rows.k.iloc[0], color=GREY, linestyle="--", linewidth=0.8, label=f"k = {rows.k.iloc[0]:.0f}")
+            ax.plot(
+                group["rank"], group[column], markevery=6, **model_style(model, group.width.iloc[0])
+            )
+        ax.axvline(
+            rows.k.iloc[0],
+            color=GREY,
+            linestyle="--",
+            linewidth=0.8,
+            label=f"k = {rows.k.iloc[0]:.0f}",
+        )
         ax.set(xscale="log", xlabel="singular directions", title=title, ylim=(0, 1.02))
         plain_ticks(ax.xaxis)
     figure.axes[0].set_ylabel("cumulative share of Σσ²")
@@ -68,7 +81,9 @@ def figure6(rows: pd.DataFrame) -> Figure:
 
 def both_readouts(embedding: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
     "Per layer: z of the input embedding beside z of the unembedding."
-    ours = embedding.drop(columns=["rho", "null_mean", "null_std", "gap", "z_se", "p", "p_adj"], errors="ignore")
+    ours = embedding.drop(
+        columns=["rho", "null_mean", "null_std", "gap", "z_se", "p", "p_adj"], errors="ignore"
+    )
     return ours.rename(columns={"z": "z_embedding"}).merge(profiles[["model", "layer", "z"]])
 
 
@@ -77,8 +92,16 @@ def embedding_summary(rows: pd.DataFrame) -> pd.DataFrame:
 
     def summary(group: pd.DataFrame) -> dict[str, Any]:
         later = group.z_embedding[group.layer > 0]
-        means = {"mean_abs_z": group.z.abs().mean(), "mean_abs_z_embedding": group.z_embedding.abs().mean()}
-        return {**means, "lowest": later.min(), "highest": later.max(), **group[["overlap", "chance"]].iloc[0]}
+        means = {
+            "mean_abs_z": group.z.abs().mean(),
+            "mean_abs_z_embedding": group.z_embedding.abs().mean(),
+        }
+        return {
+            **means,
+            "lowest": later.min(),
+            "highest": later.max(),
+            **group[["overlap", "chance"]].iloc[0],
+        }
 
     return per_model(rows, summary)
 

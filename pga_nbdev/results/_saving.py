@@ -37,8 +37,14 @@ def _with_lists(files: Files) -> Files:
     listing = {}
     for record in records:
         home = record.removesuffix("run.json")
-        hashes = {name.removeprefix(home): content_hash(others[name]) for name in others if name.startswith(home)}
-        hashes |= {f"../{name}": content_hash(others[name]) for name in others if home and "/" not in name}
+        hashes = {
+            name.removeprefix(home): content_hash(others[name])
+            for name in others
+            if name.startswith(home)
+        }
+        hashes |= {
+            f"../{name}": content_hash(others[name]) for name in others if home and "/" not in name
+        }
         listing[record] = json.dumps(json.loads(files[record]) | {"files": hashes}, indent=2) + "\n"
     return others | listing
 
@@ -52,12 +58,29 @@ def _record(path: Path) -> dict[str, Any]:
 
 # %% ../../nbs/results/41a_saving.ipynb #c0a57111
 _PNG = rb"\x89PNG.*Matplotlib"
-_RUN = {"layers.csv": b"layer,|$", "null.csv": b"layer,|$", "profile.png": _PNG, "run.json": rb'\{\s*"format_v|$'}
-_DIAGNOSIS = {f"{name}.csv": b"layer," for name in ("verdicts", "causes", "components", "loadings", "bands")}
-_DIAGNOSIS |= {"behaviour.csv": b"layer,agreement", "robustness.csv": b"control,layer", "robustness.png": _PNG}
+_RUN = {
+    "layers.csv": b"layer,|$",
+    "null.csv": b"layer,|$",
+    "profile.png": _PNG,
+    "run.json": rb'\{\s*"format_v|$',
+}
+_DIAGNOSIS = {
+    f"{name}.csv": b"layer," for name in ("verdicts", "causes", "components", "loadings", "bands")
+}
+_DIAGNOSIS |= {
+    "behaviour.csv": b"layer,agreement",
+    "robustness.csv": b"control,layer",
+    "robustness.png": _PNG,
+}
 _DIAGNOSIS |= {"report.html": b"<!(?i:doctype).*Subspace PGA"}
-_COMPARISON = {"comparison.csv": b"layer_a,", "comparison.json": rb'\{\s*"format_version', "comparison.png": _PNG}
-_OVERLAY = {"profile.png": rb"\x89PNG.{8}IHDR\0\0\x04\x40\0\0\x02\x64.*Matplotlib"}  # 1,088 by 612 pixels
+_COMPARISON = {
+    "comparison.csv": b"layer_a,",
+    "comparison.json": rb'\{\s*"format_version',
+    "comparison.png": _PNG,
+}
+_OVERLAY = {
+    "profile.png": rb"\x89PNG.{8}IHDR\0\0\x04\x40\0\0\x02\x64.*Matplotlib"
+}  # 1,088 by 612 pixels
 
 
 def _known(folder: Path, starts: Mapping[str, bytes]) -> Owned:
@@ -73,8 +96,14 @@ def _run_files(folder: Path) -> Owned:
     "The files of the run in `folder`."
     record = _record(folder / "run.json")
     if isinstance(listed := record.get("files"), dict):
-        inside = {name: value for name, value in listed.items() if re.fullmatch(r"\w[-\w.]*(/\w[-\w.]*)*", name)}
-        return {folder / name: str(value) for name, value in inside.items()} | {folder / "run.json": None}
+        inside = {
+            name: value
+            for name, value in listed.items()
+            if re.fullmatch(r"\w[-\w.]*(/\w[-\w.]*)*", name)
+        }
+        return {folder / name: str(value) for name, value in inside.items()} | {
+            folder / "run.json": None
+        }
     if record or _known(folder, {"layers.csv": b"layer,rho,null_mean,null_std,"}):
         return _known(folder, _RUN | _DIAGNOSIS)
     return {}
@@ -94,9 +123,15 @@ def _result_files(folder: Path) -> Owned:
     for path in sorted(folder.glob("*/run.json")):
         record = {} if path.parent.is_symlink() else _record(path)
         model = "@".join(str(record[key]) for key in ("model", "revision") if record.get(key))
-        named = re.fullmatch(rf"{re.escape(folder_name(Path(model).name))}(-\d+)?", path.parent.name)
+        named = re.fullmatch(
+            rf"{re.escape(folder_name(Path(model).name))}(-\d+)?", path.parent.name
+        )
         if isinstance(listed := record.get("files"), dict):
-            shared = {name[3:]: value for name, value in listed.items() if re.fullmatch(r"\.\./\w[-\w.]*", name)}
+            shared = {
+                name[3:]: value
+                for name, value in listed.items()
+                if re.fullmatch(r"\.\./\w[-\w.]*", name)
+            }
             found: Owned = {folder / name: str(value) for name, value in shared.items()}
         elif record and compared and path.parent.name in ("a", "b"):
             found = compared
@@ -114,8 +149,12 @@ def save_result(folder: str | os.PathLike[str], files: Files) -> Path:
         earlier = _result_files(path)
         for home in {(path / name).parent for name in files}:
             earlier |= _run_files(home)
-    if foreign := [name for name in files if os.path.lexists(path / name) and path / name not in earlier]:
-        raise PGAError(f"{path / foreign[0]} is not from an earlier result, so it is kept. Move it, or save elsewhere.")
+    if foreign := [
+        name for name in files if os.path.lexists(path / name) and path / name not in earlier
+    ]:
+        raise PGAError(
+            f"{path / foreign[0]} is not from an earlier result, so it is kept. Move it, or save elsewhere."
+        )
     write_files(path, _with_lists(files))
     for file, recorded in earlier.items():
         with suppress(OSError):

@@ -29,19 +29,27 @@ _TRACKED = {
 
 def writer_name(writer: str, block: int) -> str:
     "As in: the embedding, attention 3, MLP 8."
-    return {"embedding": "the embedding", "attn": f"attention {block:.0f}", "mlp": f"MLP {block:.0f}"}[writer]
+    return {
+        "embedding": "the embedding",
+        "attn": f"attention {block:.0f}",
+        "mlp": f"MLP {block:.0f}",
+    }[writer]
 
 
 def top_writers(shares: pd.DataFrame) -> str:
     "The largest of one component's `share`s, with their writers."
     top = shares.nlargest(3, "share")
     top = top[top.share >= min(0.1, top.share.max())]
-    return ", ".join(f"{writer_name(row.writer, row.block)} ({row.share:.0%})" for row in top.itertuples())
+    return ", ".join(
+        f"{writer_name(row.writer, row.block)} ({row.share:.0%})" for row in top.itertuples()
+    )
 
 
 def describe_component(part: Mapping[str, Any], attribution: pd.DataFrame) -> str:
     "Who wrote the component in one row of `components`, and what it follows."
-    shares = attribution[(attribution.layer == part["layer"]) & (attribution.component == part["component"])]
+    shares = attribution[
+        (attribution.layer == part["layer"]) & (attribution.component == part["component"])
+    ]
     said = [f"was written most by {top_writers(shares)}"] if len(shares) else []
     rhos = {words: part.get(f"rho_{name}", np.nan) for name, words in _TRACKED.items()}
     if followed := [f"{words} (rho {rho:+.2f})" for words, rho in rhos.items() if abs(rho) >= 0.3]:
@@ -54,29 +62,59 @@ def writers_size(attribution: pd.DataFrame) -> tuple[float, float]:
     return 8, min(12, 1.7 + 0.24 * len(attribution.drop_duplicates(["layer", "component"])))
 
 
-def draw_writers(attribution: pd.DataFrame, caption: str = "", ax: "Axes | None" = None, key: bool = True) -> "Axes":
+def draw_writers(
+    attribution: pd.DataFrame, caption: str = "", ax: "Axes | None" = None, key: bool = True
+) -> "Axes":
     "A heat map of the shares."
     from pga_nbdev.results.plots import axes_or_new
     from pga_nbdev.results.theme import theme
 
     if attribution.empty:
-        raise PGAError("There is no attribution to draw: no layer is masked, or the notes say why it was left out.")
+        raise PGAError(
+            "There is no attribution to draw: no layer is masked, or the notes say why it was left out."
+        )
     place = 2 * attribution.block - (attribution.writer == "attn")
-    grid = attribution.assign(place=place).pivot(index=["layer", "component"], columns="place", values="share")
+    grid = attribution.assign(place=place).pivot(
+        index=["layer", "component"], columns="place", values="share"
+    )
     with theme():
         ax = axes_or_new(ax, caption, writers_size(attribution))
         image = ax.imshow(grid, cmap="PuOr_r", vmin=-0.8, vmax=0.8, aspect="auto")
         ax.set_facecolor("#bbbbbb")
-        names = ["emb", *(f"{'M' if place % 2 == 0 else 'A'}{(place + 1) // 2:.0f}" for place in grid.columns[1:])]
+        names = [
+            "emb",
+            *(
+                f"{'M' if place % 2 == 0 else 'A'}{(place + 1) // 2:.0f}"
+                for place in grid.columns[1:]
+            ),
+        ]
         ax.set_xticks(range(len(names)), names, rotation=90 if len(names) > 16 else 0, fontsize=7)
-        ax.set_yticks(range(len(grid)), [f"layer {layer:.0f}, component {part:.0f}" for layer, part in grid.index])
+        ax.set_yticks(
+            range(len(grid)),
+            [f"layer {layer:.0f}, component {part:.0f}" for layer, part in grid.index],
+        )
         ax.set_xlabel("writer: the embedding, then each block's attention (A) and MLP (M)")
         for row, column in np.argwhere(grid.abs().to_numpy() >= 0.1):
             share = grid.iloc[row, column]
             colour = "white" if abs(share) > 0.5 else "black"
-            ax.text(column, row, f"{100 * share:.0f}", ha="center", va="center", fontsize=6, color=colour)
+            ax.text(
+                column,
+                row,
+                f"{100 * share:.0f}",
+                ha="center",
+                va="center",
+                fontsize=6,
+                color=colour,
+            )
         if key:
-            ax.figure.colorbar(image, ax=ax, label="share of the variance", format="{x:.0%}", extend="both", pad=0.02)
+            ax.figure.colorbar(
+                image,
+                ax=ax,
+                label="share of the variance",
+                format="{x:.0%}",
+                extend="both",
+                pad=0.02,
+            )
     return ax
 
 # %% ../../nbs/results/47_writers.ipynb #439d003a

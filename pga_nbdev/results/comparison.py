@@ -36,7 +36,9 @@ class Comparison:
     def changed(self) -> list[int]:
         "A's layers at which z clearly differs."
         table = self.table
-        clear = (table.delta_z_low > 2 * table.delta_z_se) | (table.delta_z_high < -2 * table.delta_z_se)
+        clear = (table.delta_z_low > 2 * table.delta_z_se) | (
+            table.delta_z_high < -2 * table.delta_z_se
+        )
         return list(table.layer_a[clear].tolist())
 
     def summary(self) -> list[str]:
@@ -56,34 +58,67 @@ class Comparison:
 
     def _names(self) -> list[str]:
         same = self.a.run.get("precision") == self.b.run.get("precision")
-        return [profile.name + ("" if same else f" ({profile.run.get('precision')})") for profile in (self.a, self.b)]
+        return [
+            profile.name + ("" if same else f" ({profile.run.get('precision')})")
+            for profile in (self.a, self.b)
+        ]
 
     def _caption(self) -> str:
         return f"{describe_run(self.a.run)}, {self.resamples} paired resamples"
 
     def __repr__(self) -> str:
         heading = "A: {}\nB: {}\n".format(*self._names()) + self._caption()
-        tables = [format_table(self.table.filter(regex=rf"layer|(^|_){name}(_|$)")) for name in ("z", "gap")]
+        tables = [
+            format_table(self.table.filter(regex=rf"layer|(^|_){name}(_|$)"))
+            for name in ("z", "gap")
+        ]
         words = "\n".join([*self.summary(), *(f"Note: {note}" for note in self.notes)])
         return "\n\n".join([heading, *(table.to_string(index=False) for table in tables), words])
 
     def to_dict(self) -> dict[str, Any]:
         "Both runs and the table, ready for JSON."
-        record = {"format_version": FORMAT_VERSION, "a": self.a.run, "b": self.b.run, "resamples": self.resamples}
-        return record | {"summary": self.summary(), "notes": self.notes, "layers": records(self.table)}
+        record = {
+            "format_version": FORMAT_VERSION,
+            "a": self.a.run,
+            "b": self.b.run,
+            "resamples": self.resamples,
+        }
+        return record | {
+            "summary": self.summary(),
+            "notes": self.notes,
+            "layers": records(self.table),
+        }
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "Draw both profiles, and their difference with its interval."
         from pga_nbdev.results.plots import axes_or_new
-        from pga_nbdev.results.theme import BLUE, INK, ORANGE, _make_legible, short_name, theme, zero_line
+        from pga_nbdev.results.theme import (
+            BLUE,
+            INK,
+            ORANGE,
+            _make_legible,
+            short_name,
+            theme,
+            zero_line,
+        )
 
-        table, (name_a, name_b) = self.table, map(short_name, self._names())
+        table = self.table
+        (name_a, name_b) = map(short_name, self._names())
         with theme():
             ax = axes_or_new(ax, self._caption())
             ax.plot(table.layer_a, table.z_a, "o-", color=BLUE, label=f"A: {name_a}")
             ax.plot(table.layer_a, table.z_b, "s-", color=ORANGE, label=f"B: {name_b}")
-            ax.plot(table.layer_a, table.delta_z, "--", color=INK, label="B − A, with its 95% interval")
-            ax.fill_between(table.layer_a, table.delta_z_low, table.delta_z_high, color=INK, alpha=0.15, linewidth=0)
+            ax.plot(
+                table.layer_a, table.delta_z, "--", color=INK, label="B − A, with its 95% interval"
+            )
+            ax.fill_between(
+                table.layer_a,
+                table.delta_z_low,
+                table.delta_z_high,
+                color=INK,
+                alpha=0.15,
+                linewidth=0,
+            )
             zero_line(ax)
             ax.locator_params(axis="x", integer=True)
             ax.set(xlabel="layer of A", ylabel="Subspace PGA z")
@@ -95,7 +130,11 @@ class Comparison:
         "Write comparison.csv, comparison.json and comparison.png, with the two profiles in a/ and b/."
         from pga_nbdev.results.plots import png_of
 
-        files = {f"{side}/{name}": content for side in "ab" for name, content in getattr(self, side).files().items()}
+        files = {
+            f"{side}/{name}": content
+            for side in "ab"
+            for name, content in getattr(self, side).files().items()
+        }
         files["comparison.csv"] = csv_text(self.table)
         files["comparison.json"] = json.dumps(self.to_dict(), indent=2) + "\n"
         files["comparison.png"] = png_of(self.plot, self._caption())

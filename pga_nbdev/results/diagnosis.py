@@ -24,11 +24,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # %% ../../nbs/results/43_diagnosis.ipynb #c52195e3
-AS_MEASURED, EMBEDDING_CONTROL = "as measured", "input embedding"
+AS_MEASURED = "as measured"
+EMBEDDING_CONTROL = "input embedding"
 _SIGNS = {1: "above chance", 0: "near chance", -1: "below chance"}
 
 
-_SAME, _CAUSE = "the same, another way", "which components decide the sign?"
+_SAME = "the same, another way"
+_CAUSE = "which components decide the sign?"
 _APART = {
     "matched null": "is there alignment beyond the covariance?",
     "uniform null": "is there alignment at all?",
@@ -48,9 +50,16 @@ def _sign(z: pd.Series) -> pd.Series:
 def verdict(z: pd.Series) -> dict[str, Any]:
     "Whether one layer's sign holds. `z` is indexed by control."
     if np.isnan(z[AS_MEASURED]):
-        return {"z": np.nan, "sign": "degenerate", "holds": False, "overturned_by": "", "verdict": "Not scored."}
+        return {
+            "z": np.nan,
+            "sign": "degenerate",
+            "holds": False,
+            "overturned_by": "",
+            "verdict": "Not scored.",
+        }
     signs = _sign(z.dropna())
-    own, others = signs[AS_MEASURED], signs[signs.index.map(_asks) == _SAME].drop(AS_MEASURED)
+    own = signs[AS_MEASURED]
+    others = signs[signs.index.map(_asks) == _SAME].drop(AS_MEASURED)
     changes = {"Reversed by": others == -own, "Erased by": others == 0}
     changes = changes if own else {"Above chance with": others > 0, "Below chance with": others < 0}
     said = [
@@ -58,14 +67,24 @@ def verdict(z: pd.Series) -> dict[str, Any]:
         for what, which in changes.items()
         if which.any()
     ]
-    words = f"{_SIGNS[own].capitalize()}" + (". " + " ".join(said) if said else ", and that holds under every control.")
+    words = f"{_SIGNS[own].capitalize()}" + (
+        ". " + " ".join(said) if said else ", and that holds under every control."
+    )
     overturned = "; ".join(others.index[others != own])
-    return {"z": z[AS_MEASURED], "sign": _SIGNS[own], "holds": not said, "overturned_by": overturned, "verdict": words}
+    return {
+        "z": z[AS_MEASURED],
+        "sign": _SIGNS[own],
+        "holds": not said,
+        "overturned_by": overturned,
+        "verdict": words,
+    }
 
 
 def z_by_control(robustness: pd.DataFrame) -> pd.DataFrame:
     "z with a row per control, in their order, and a column per layer."
-    return robustness.pivot(index="control", columns="layer", values="z").reindex(robustness.control.unique())
+    return robustness.pivot(index="control", columns="layer", values="z").reindex(
+        robustness.control.unique()
+    )
 
 
 def _by_question(robustness: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -85,7 +104,10 @@ def _by_question(robustness: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def _short_label(control: str) -> str:
-    short = {"matched null": "matched: beyond the covariance?", EMBEDDING_CONTROL: "another matrix: input embedding"}
+    short = {
+        "matched null": "matched: beyond the covariance?",
+        EMBEDDING_CONTROL: "another matrix: input embedding",
+    }
     return short.get(control, f"cause: {control}" if _asks(control) == _CAUSE else control)
 
 
@@ -104,7 +126,9 @@ def _draw_controls(robustness: pd.DataFrame, ax: "Axes", colour_bar: bool = True
 
 def verdicts(robustness: pd.DataFrame) -> pd.DataFrame:
     "A verdict per layer, from rows of `control`, `layer` and `z`."
-    return pd.DataFrame([{"layer": layer, **verdict(z)} for layer, z in z_by_control(robustness).items()])
+    return pd.DataFrame(
+        [{"layer": layer, **verdict(z)} for layer, z in z_by_control(robustness).items()]
+    )
 
 # %% ../../nbs/results/43_diagnosis.ipynb #d9a90ba1
 def _no_attribution() -> pd.DataFrame:
@@ -116,15 +140,27 @@ class Diagnosis:
     "How far a profile can be trusted, and what masks its masked layers."
 
     profile: Profile
-    robustness: pd.DataFrame  # control, layer, n, rho, null_mean, gap, z, and what the control `asks`
-    causes: pd.DataFrame  # per masked layer: reference, rho_fall, null_rise, restoring_ccr, restored_z
-    components: pd.DataFrame  # per masked layer and responsible component: variance, overlap, and what it tracks
+    robustness: (
+        pd.DataFrame
+    )  # control, layer, n, rho, null_mean, gap, z, and what the control `asks`
+    causes: (
+        pd.DataFrame
+    )  # per masked layer: reference, rho_fall, null_rise, restoring_ccr, restored_z
+    components: (
+        pd.DataFrame
+    )  # per masked layer and responsible component: variance, overlap, and what it tracks
     loadings: pd.DataFrame  # the last tokens and the contexts that load most on each of those
     bands: pd.DataFrame  # per masked layer and block of k singular vectors: z
     behaviour: pd.DataFrame  # per layer: JSD-PGA and the logit lens
-    attribution: pd.DataFrame = field(default_factory=_no_attribution)  # each writer's share of each component
-    directions: dict[int, Array] = field(default_factory=dict)  # per masked layer: those components, (d, r)
-    left_out: dict[str, str] = field(default_factory=dict)  # the parts that could not be made, and why
+    attribution: pd.DataFrame = field(
+        default_factory=_no_attribution
+    )  # each writer's share of each component
+    directions: dict[int, Array] = field(
+        default_factory=dict
+    )  # per masked layer: those components, (d, r)
+    left_out: dict[str, str] = field(
+        default_factory=dict
+    )  # the parts that could not be made, and why
 
     @property
     def verdicts(self) -> pd.DataFrame:
@@ -133,25 +169,32 @@ class Diagnosis:
 
     def cause(self, layer: int) -> str:
         "Why a masked layer is masked, in words."
-        row, words = self.causes.set_index("layer").loc[layer], []
+        row = self.causes.set_index("layer").loc[layer]
+        words = []
         if pd.notna(row.reference):
             words.append(
                 f"Since layer {int(row.reference)}, the gap has dropped by {row.rho_fall + row.null_rise:.2f}: "
                 f"rho has moved by {-row.rho_fall:+.2f}, and the null's mean by {row.null_rise:+.2f}."
             )
         if pd.notna(row.restoring_ccr):
-            words.append(f"CCR-{int(row.restoring_ccr)} is the first to make z positive ({row.restored_z:+.1f}).")
+            words.append(
+                f"CCR-{int(row.restoring_ccr)} is the first to make z positive ({row.restored_z:+.1f})."
+            )
         else:
             words.append(f"No order up to CCR-{int(row.searched_to)} makes z positive.")
         if len(parts := self.components[self.components.layer == layer]):
-            first, last = parts.component.min(), parts.component.max()
+            first = parts.component.min()
+            last = parts.component.max()
             words.append(
                 f"{f'Component {first} holds' if first == last else f'Components {first} to {last} hold'} "
                 f"{parts.variance.sum():.0%} of the variance, with an overlap with the readout of "
                 f"{np.average(parts.overlap, weights=parts.variance):.2f} where chance is {parts.chance.iloc[0]:.2f}."
             )
         words += (
-            [describe_component(part, self.attribution) for part in parts.nlargest(3, "variance").to_dict("records")]
+            [
+                describe_component(part, self.attribution)
+                for part in parts.nlargest(3, "variance").to_dict("records")
+            ]
             if len(parts)
             else []
         )
@@ -159,20 +202,32 @@ class Diagnosis:
 
     def summary(self) -> list[str]:
         "The main findings."
-        found, lines = self.verdicts, []
+        found = self.verdicts
+        lines = []
         for sign in ("above chance", "below chance"):
             if len(layers := found[found.sign == sign]):
                 holding = ", ".join(map(str, layers.layer[layers.holds])) or "none"
                 listed = ", ".join(map(str, layers.layer))
-                lines.append(f"Layers {sign}: {listed}. Layers that stay so under every control: {holding}.")
+                lines.append(
+                    f"Layers {sign}: {listed}. Layers that stay so under every control: {holding}."
+                )
         signed = found[found.sign != "near chance"].overturned_by
-        if counts := signed[signed != ""].str.split("; ").explode().value_counts().head(3).to_dict():
+        if (
+            counts := signed[signed != ""]
+            .str.split("; ")
+            .explode()
+            .value_counts()
+            .head(3)
+            .to_dict()
+        ):
             listed = ", ".join(f"{name} ({count})" for name, count in counts.items())
             lines.append(f"The controls that overturn the most layers: {listed}.")
         grid = z_by_control(self.robustness)
         if EMBEDDING_CONTROL in grid.index:
             own = _sign(grid.loc[AS_MEASURED])
-            if alike := grid.columns[(own != 0) & (own == _sign(grid.loc[EMBEDDING_CONTROL]))].tolist():
+            if alike := grid.columns[
+                (own != 0) & (own == _sign(grid.loc[EMBEDDING_CONTROL]))
+            ].tolist():
                 lines.append(f"The input embedding gives the same sign at {_layer_list(alike)}.")
         masked = ", ".join(map(str, self.profile.masked))
         lines = lines or ["Every layer is near chance."]
@@ -180,7 +235,16 @@ class Diagnosis:
 
     def tables(self) -> dict[str, pd.DataFrame]:
         "Every table, by the name of its file."
-        names = ("robustness", "verdicts", "causes", "components", "attribution", "loadings", "bands", "behaviour")
+        names = (
+            "robustness",
+            "verdicts",
+            "causes",
+            "components",
+            "attribution",
+            "loadings",
+            "bands",
+            "behaviour",
+        )
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
@@ -192,7 +256,9 @@ class Diagnosis:
                 for heading, part in _by_question(self.robustness).items()
             ),
             "\n".join(f"Layer {row.layer}: {row.verdict}" for row in self.verdicts.itertuples()),
-            "\n".join(f"Why layer {layer} is masked: {self.cause(layer)}" for layer in self.causes.layer),
+            "\n".join(
+                f"Why layer {layer} is masked: {self.cause(layer)}" for layer in self.causes.layer
+            ),
             "Behaviour: the logit lens against the final prediction, and JSD-PGA\n"
             + format_table(self.behaviour).to_string(index=False)
             if "kl" in self.behaviour
@@ -204,7 +270,9 @@ class Diagnosis:
     def to_dict(self) -> dict[str, Any]:
         "The profile, the summary and every table, ready for JSON."
         tables = {name: records(table) for name, table in self.tables().items()}
-        return self.profile.to_dict() | {"summary": self.summary(), "left_out": self.left_out} | tables
+        return (
+            self.profile.to_dict() | {"summary": self.summary(), "left_out": self.left_out} | tables
+        )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "Draw z under every control as a heat map."
@@ -227,8 +295,13 @@ class Diagnosis:
         from pga_nbdev.results.plots import png_of
         from pga_nbdev.results.report import render_report
 
-        files = self.profile.files() | {f"{name}.csv": csv_text(table) for name, table in self.tables().items()}
-        files |= {f"components_layer{layer}.npy": npy_bytes(basis) for layer, basis in self.directions.items()}
+        files = self.profile.files() | {
+            f"{name}.csv": csv_text(table) for name, table in self.tables().items()
+        }
+        files |= {
+            f"components_layer{layer}.npy": npy_bytes(basis)
+            for layer, basis in self.directions.items()
+        }
         if len(self.attribution):
             files["writers.png"] = png_of(
                 self.plot_writers, describe_run(self.profile.run), writers_size(self.attribution)

@@ -40,7 +40,9 @@ def axes_or_new(ax: Axes | None, caption: str = "", size: tuple[float, float] = 
     return ax
 
 
-def png_of(draw: Callable[[Axes], Any], caption: str, size: tuple[float, float] = (6.4, 3.6)) -> bytes:
+def png_of(
+    draw: Callable[[Axes], Any], caption: str, size: tuple[float, float] = (6.4, 3.6)
+) -> bytes:
     "What `draw` puts on new axes, as a PNG with a footer."
     with theme():
         figure = new_figure(*size)
@@ -63,20 +65,31 @@ def _plot_z(ax: Axes, x: Any, profile: Profile, **style: Any) -> None:
 
 def draw_profile(profile: Profile, ax: Axes | None = None) -> Axes:
     "z against the layer."
-    table, style = profile.table, model_style(profile.name, profile.run.get("width", 0))
+    table = profile.table
+    style = model_style(profile.name, profile.run.get("width", 0))
     with theme():
         ax = axes_or_new(ax, describe_run(profile.run))
         resampled = "z_low" in table
-        band = (table.z_low, table.z_high) if resampled else (table.z - 2 * table.z_se, table.z + 2 * table.z_se)
+        band = (
+            (table.z_low, table.z_high)
+            if resampled
+            else (table.z - 2 * table.z_se, table.z + 2 * table.z_se)
+        )
         _plot_z(ax, table.layer, profile, **style)
         interval = "95% interval" if "intervals" in profile.run else "bootstrap percentiles"
         if resampled or (table.z_se > 0).any():
             label = interval if resampled else "± 2 Monte Carlo errors"
-            ax.fill_between(table.layer, *band, color=style["color"], alpha=0.2, linewidth=0, label=label)
+            ax.fill_between(
+                table.layer, *band, color=style["color"], alpha=0.2, linewidth=0, label=label
+            )
         zero_line(ax)
         shade_layers(ax, profile.masked)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        ax.set(xlabel="layer", ylabel="Subspace PGA z", title=f"Subspace PGA of {short_name(profile.name)}")
+        ax.set(
+            xlabel="layer",
+            ylabel="Subspace PGA z",
+            title=f"Subspace PGA of {short_name(profile.name)}",
+        )
         ax.legend()
         _make_legible(ax)
     return ax
@@ -86,7 +99,10 @@ def distinct_names(profiles: Sequence[Profile]) -> list[str]:
     "Short names, numbered where two are the same."
     names = [short_name(profile.name) for profile in profiles]
     folded = [name.casefold() for name in names]
-    return [f"{name}-{i + 1}" if folded.count(name.casefold()) > 1 else name for i, name in enumerate(names)]
+    return [
+        f"{name}-{i + 1}" if folded.count(name.casefold()) > 1 else name
+        for i, name in enumerate(names)
+    ]
 
 
 def draw_overlay(profiles: Sequence[Profile], ax: Axes | None = None) -> Axes:
@@ -98,7 +114,9 @@ def draw_overlay(profiles: Sequence[Profile], ax: Axes | None = None) -> Axes:
             style = model_style(name, profile.run.get("width", 0))
             dashes = ["-", "--", ":", "-."][colours.count(style["color"]) % 4]
             colours.append(style["color"])
-            _plot_z(ax, profile.table.layer / max(profile.depth, 1), profile, linestyle=dashes, **style)
+            _plot_z(
+                ax, profile.table.layer / max(profile.depth, 1), profile, linestyle=dashes, **style
+            )
         zero_line(ax)
         ax.set(xlabel="relative depth", ylabel="Subspace PGA z")
         ax.legend()
@@ -106,7 +124,9 @@ def draw_overlay(profiles: Sequence[Profile], ax: Axes | None = None) -> Axes:
     return ax
 
 # %% ../../nbs/results/42_plots.ipynb #0b7def6f
-def draw_heat_map(table: pd.DataFrame, ax: Axes, numbers: bool = False, colour_bar: bool = True) -> Any:
+def draw_heat_map(
+    table: pd.DataFrame, ax: Axes, numbers: bool = False, colour_bar: bool = True
+) -> Any:
     "A table of z, labelled by its index and columns. Gives the image, for a shared colour bar."
     values = table.to_numpy(float)
     image = ax.imshow(values, cmap="RdBu", norm=SymLogNorm(3, vmin=-35, vmax=35), aspect="auto")
@@ -116,9 +136,16 @@ def draw_heat_map(table: pd.DataFrame, ax: Axes, numbers: bool = False, colour_b
         axis.set_ticks(places, [str(labels[i]) for i in places])
         axis.set_label_text(str(labels.name or ""))
     for (row, column), z in np.ndenumerate(values if numbers else np.empty((0, 0))):
-        colour, size = "white" if abs(z) > 8 else "black", 7 if values.shape[1] < 20 else 5.5
+        colour = "white" if abs(z) > 8 else "black"
+        size = 7 if values.shape[1] < 20 else 5.5
         ax.text(
-            column, row, "" if np.isnan(z) else f"{round(z)}", ha="center", va="center", fontsize=size, color=colour
+            column,
+            row,
+            "" if np.isnan(z) else f"{round(z)}",
+            ha="center",
+            va="center",
+            fontsize=size,
+            color=colour,
         )
     if colour_bar:
         z_colour_bar(image, ax)
@@ -127,5 +154,7 @@ def draw_heat_map(table: pd.DataFrame, ax: Axes, numbers: bool = False, colour_b
 
 def z_colour_bar(image: Any, axes: Any) -> None:
     "The key to a heat map of z."
-    bar = image.figure.colorbar(image, ax=axes, ticks=[-30, -10, -3, 0, 3, 10, 30], format="%d", label="z", pad=0.02)
+    bar = image.figure.colorbar(
+        image, ax=axes, ticks=[-30, -10, -3, 0, 3, 10, 30], format="%d", label="z", pad=0.02
+    )
     bar.minorticks_off()

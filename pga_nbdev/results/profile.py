@@ -42,8 +42,13 @@ def library_versions() -> dict[str, str]:
 
 def _layer_list(layers: Sequence[int]) -> str:
     "As in: layer 3, or layers 0, 4-8."
-    runs = [[layer for _, layer in run] for _, run in groupby(enumerate(layers), lambda pair: pair[1] - pair[0])]
-    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
+    runs = [
+        [layer for _, layer in run]
+        for _, run in groupby(enumerate(layers), lambda pair: pair[1] - pair[0])
+    ]
+    listed = ", ".join(
+        f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs
+    )
     return f"layer{'s' * (len(layers) > 1)} {listed}"
 
 
@@ -60,13 +65,19 @@ def describe_run(run: dict[str, Any]) -> str:
     settings = run.get("settings", {})
     parts = [f"texts: {run['texts']}"] if "texts" in run else []
     parts += [f"n = {run['n']:,}"] if "n" in run else []
-    parts += [f"up to {settings['max_tokens']} tokens", run["precision"]] if "precision" in run else []
+    parts += (
+        [f"up to {settings['max_tokens']} tokens", run["precision"]] if "precision" in run else []
+    )
     if "k" in settings:
         nulls = {"analytic": "analytic null", "matched": f"{settings['n_null']} matched draws"}
         null = nulls.get(settings.get("null"), f"{settings['n_null']} draws")
         parts += [f"k = {settings['k']}", f"CCR-{settings['ccr']}", null]
     usual = {"site": "resid", "readout": "raw", "position": "last", "seed": 0}
-    parts += [f"{name}: {settings[name]}" for name, value in usual.items() if settings.get(name, value) != value]
+    parts += [
+        f"{name}: {settings[name]}"
+        for name, value in usual.items()
+        if settings.get(name, value) != value
+    ]
     return ", ".join(parts + ["distinct last tokens"] * settings.get("distinct", False))
 
 
@@ -83,9 +94,15 @@ def format_table(table: pd.DataFrame) -> pd.DataFrame:
         signed = "+" if (is_z or "gap" in name) and not name.endswith("_se") else ""
         if name in ("p", "p_adj") and value < 0.0005:
             return "<0.001"
-        return "-" if np.isnan(value) else f"{value:{signed}.{1 if is_z else 4 if name in _SMALL else 3}f}"
+        return (
+            "-"
+            if np.isnan(value)
+            else f"{value:{signed}.{1 if is_z else 4 if name in _SMALL else 3}f}"
+        )
 
-    return pd.DataFrame({name: [cell(str(name), value) for value in column] for name, column in table.items()})
+    return pd.DataFrame(
+        {name: [cell(str(name), value) for value in column] for name, column in table.items()}
+    )
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -99,7 +116,9 @@ class Profile:
 
     table: pd.DataFrame  # layer, rho, null_mean, null_std, gap, z, z_se, p, p_adj
     null: Array  # the draws, (layers, n_null), and NaN where the analytic null took their place
-    run: dict[str, Any] = field(default_factory=dict)  # what run.json holds: settings, model, texts, notes
+    run: dict[str, Any] = field(
+        default_factory=dict
+    )  # what run.json holds: settings, model, texts, notes
 
     @property
     def name(self) -> str:
@@ -115,7 +134,9 @@ class Profile:
     def masked(self) -> list[int]:
         "The layers from 1 to L − 1 whose z is below −3."
         table = self.table
-        return list(table.layer[(table.z < MASKED_BELOW) & table.layer.between(1, self.depth - 1)].tolist())
+        return list(
+            table.layer[(table.z < MASKED_BELOW) & table.layer.between(1, self.depth - 1)].tolist()
+        )
 
     @property
     def notes(self) -> list[str]:
@@ -126,11 +147,21 @@ class Profile:
         marks = dict.fromkeys(self.masked, "masked") | dict.fromkeys(
             self.table.layer[self.table.z.isna()], "degenerate"
         )
-        return format_table(self.table).assign(**{"": [marks.get(layer, "") for layer in self.table.layer]})
+        return format_table(self.table).assign(
+            **{"": [marks.get(layer, "") for layer in self.table.layer]}
+        )
 
     def __repr__(self) -> str:
         rows = [line.rstrip() for line in self._shown().to_string(index=False).splitlines()]
-        return "\n".join([self.name, describe_run(self.run), "", *rows, *(f"Note: {note}" for note in self.notes)])
+        return "\n".join(
+            [
+                self.name,
+                describe_run(self.run),
+                "",
+                *rows,
+                *(f"Note: {note}" for note in self.notes),
+            ]
+        )
 
     def _repr_html_(self) -> str:
         heading = f"<p><b>{html.escape(self.name)}</b><br>{html.escape(describe_run(self.run))}</p>"
@@ -170,9 +201,13 @@ def _corrected_since(table: pd.DataFrame, path: Path) -> str:
     "What a run of the first release holds that we now compute otherwise."
     faults = ["p_adj was too small"]
     if "z_low" in table:
-        faults.append("z_low, z_high, gap_low and gap_high were bootstrap percentiles, which cover far less than 95%")
+        faults.append(
+            "z_low, z_high, gap_low and gap_high were bootstrap percentiles, which cover far less than 95%"
+        )
     if (path / "verdicts.csv").exists():
-        faults.append("its verdicts counted the matched null and the CCR orders, which ask other questions")
+        faults.append(
+            "its verdicts counted the matched null and the CCR orders, which ask other questions"
+        )
     return f"This run is shown as it was stored, and some of it has since been corrected: {'; '.join(faults)}."
 
 
@@ -180,13 +215,21 @@ def _check_whole(path: Path, run: dict[str, Any], table: pd.DataFrame, draws: Ar
     "Tables that are not known to be as they were saved must hold all that run.json promises."
     listed = run.pop("files", {})
     contents = {name: (path / name).read_bytes() for name in ("layers.csv", "null.csv")}
-    if not (changed := [name for name, content in contents.items() if listed.get(name) != content_hash(content)]):
+    if not (
+        changed := [
+            name for name, content in contents.items() if listed.get(name) != content_hash(content)
+        ]
+    ):
         return
     if cut := [name for name in changed if not contents[name].endswith(b"\n")]:
         raise ValueError(f"{cut[0]} is cut off inside its last line")
     settings = run.get("settings", {})
     layers = settings.get("layers") or range(run.get("last_layer", len(table) - 1) + 1)
-    if not len(table) or len(layers) != len(table) or draws.shape[1] != settings.get("n_null", draws.shape[1]):
+    if (
+        not len(table)
+        or len(layers) != len(table)
+        or draws.shape[1] != settings.get("n_null", draws.shape[1])
+    ):
         raise ValueError("its tables lack some of the layers or draws that run.json names")
     if lacking := {"rho", "null_std", "gap", "z", "z_se", "p", "p_adj"} - set(table):
         raise ValueError(f"layers.csv lacks {', '.join(sorted(lacking))}")
@@ -200,7 +243,10 @@ def load(folder: str | os.PathLike[str]) -> Profile:
     if not os.path.isfile(path / "run.json"):
         below = path.glob("*/run.json") if os.path.isdir(path) else ()
         inside = ", ".join(sorted(str(file.parent) for file in below))
-        raise PGAError(f"{path} is not a saved run: it has no run.json." + (f" Try {inside}." if inside else ""))
+        raise PGAError(
+            f"{path} is not a saved run: it has no run.json."
+            + (f" Try {inside}." if inside else "")
+        )
     try:
         run = json.loads((path / "run.json").read_bytes())
         if (found := run.pop("format_version")) > FORMAT_VERSION:
@@ -209,22 +255,33 @@ def load(folder: str | os.PathLike[str]) -> Profile:
                 f"{FORMAT_VERSION}. Upgrade pga_nbdev."
             )
         if run.get("study") == "ablation":
-            raise PGAError(f"{path} holds an ablation, and no profile. Read its ablation.csv with pandas.")
+            raise PGAError(
+                f"{path} holds an ablation, and no profile. Read its ablation.csv with pandas."
+            )
         # Read as text, because before version 3.1 pandas' own parser can change a number's last digit.
-        tables = (pd.read_csv(path / name, dtype=object).astype(float) for name in ("layers.csv", "null.csv"))
+        tables = (
+            pd.read_csv(path / name, dtype=object).astype(float)
+            for name in ("layers.csv", "null.csv")
+        )
         table, null = (numbers.astype({"layer": "int64"}) for numbers in tables)
         draws = null.drop(columns="layer").to_numpy(float)
         _check_whole(path, run, table, draws)
         table = table.astype({"draws": "int64"} if "draws" in table else {})
         drawn_mean = table.null_mean.where(table.draws > 0) if "draws" in table else table.null_mean
-        if not table.layer.equals(null.layer) or not np.allclose(draws.mean(1), drawn_mean, equal_nan=True):
+        if not table.layer.equals(null.layer) or not np.allclose(
+            draws.mean(1), drawn_mean, equal_nan=True
+        ):
             raise ValueError("layers.csv and null.csv do not belong together")
     except PGAError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise PGAError(f"The saved run in {path} is damaged: {first_line(error)}.") from error
     if run.pop("statistics", 1) < _STATISTICS:
-        said = (text for text in run.get("notes", []) if text.startswith("This run is shown as it was stored"))
+        said = (
+            text
+            for text in run.get("notes", [])
+            if text.startswith("This run is shown as it was stored")
+        )
         note(corrections := next(said, _corrected_since(table, path)))
         run |= {"statistics": 1, "notes": list(dict.fromkeys([*run.get("notes", []), corrections]))}
     return Profile(table, draws, run)
@@ -242,7 +299,9 @@ def save_profiles(profiles: Sequence[Profile], folder: str | os.PathLike[str]) -
         "profile.png": png_of(lambda ax: draw_overlay(profiles, ax), describe_run(profiles[0].run))
     }
     taken = {"profile.png", "run.json"}
-    for number, (profile, name) in enumerate(zip(profiles, distinct_names(profiles), strict=True), 1):
+    for number, (profile, name) in enumerate(
+        zip(profiles, distinct_names(profiles), strict=True), 1
+    ):
         home = folder_name(name)
         while home.casefold() in taken:
             home += f"-{number}"

@@ -22,7 +22,13 @@ from .theme import short_name
 
 # %% ../../nbs/results/46_published.ipynb #ad4bd520
 STATUSES = ("reproduced", "differs", "not comparable", "not run")
-_RELATIONS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_RELATIONS = {
+    "=": operator.eq,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 _TOLERANCES: dict[str, Callable[[float], float]] = {
     "z": lambda paper: max(2, 0.25 * abs(paper)),
     "count": lambda paper: max(2, 0.25 * paper),
@@ -35,12 +41,18 @@ _TOLERANCES: dict[str, Callable[[float], float]] = {
 @cache
 def published() -> pd.DataFrame:
     "The paper's claims."
-    return pd.read_csv(Path(pga_nbdev.__file__).parent / "data" / "published.csv", keep_default_na=False)
+    return pd.read_csv(
+        Path(pga_nbdev.__file__).parent / "data" / "published.csv", keep_default_na=False
+    )
 
 
 def agrees(ours: float, paper: float, rule: str) -> bool:
     "Does our value match the paper's, under `rule`?"
-    return bool(_RELATIONS[rule](ours, paper) if rule in _RELATIONS else abs(ours - paper) <= _TOLERANCES[rule](paper))
+    return bool(
+        _RELATIONS[rule](ours, paper)
+        if rule in _RELATIONS
+        else abs(ours - paper) <= _TOLERANCES[rule](paper)
+    )
 
 # %% ../../nbs/results/46_published.ipynb #ba0907e0
 def _rows_of(claim: Any, table: pd.DataFrame | None) -> pd.DataFrame:
@@ -57,14 +69,21 @@ def _sample(rows: pd.DataFrame) -> str:
         "contexts cut at {:.0f} tokens": rows.max_tokens[rows.max_tokens < 512],
         "{} precision": rows.precision[rows.precision != "float32"],
     }
-    said = [words.format(values.min()) for words, values in departures.items() if len(values.dropna())]
+    said = [
+        words.format(values.min()) for words, values in departures.items() if len(values.dropna())
+    ]
     return f"Ours: {', '.join(said)}." if said else ""
 
 
 def judge(claim: Any, table: pd.DataFrame | None) -> dict[str, Any]:
     "One row of the claims table, given our table for its `source`."
-    rows, wanted = _rows_of(claim, table), claim.model.split()
-    paper = f"{claim.rule} {claim.paper:g}" if claim.rule in _RELATIONS and claim.rule != "=" else f"{claim.paper:g}"
+    rows = _rows_of(claim, table)
+    wanted = claim.model.split()
+    paper = (
+        f"{claim.rule} {claim.paper:g}"
+        if claim.rule in _RELATIONS and claim.rule != "="
+        else f"{claim.paper:g}"
+    )
     row = {
         "section": claim.section,
         "claim": claim.claim,
@@ -73,25 +92,39 @@ def judge(claim: Any, table: pd.DataFrame | None) -> dict[str, Any]:
         "definition": claim.definition,
     }
     if rows.empty:
-        failed = [] if table is None else table.status[table.model.isin(wanted) & (table.status != "ok")].unique()
-        reason = next((status.removeprefix("not run: ") for status in failed), f"no rows for it in {claim.source}.csv")
+        failed = (
+            []
+            if table is None
+            else table.status[table.model.isin(wanted) & (table.status != "ok")].unique()
+        )
+        reason = next(
+            (status.removeprefix("not run: ") for status in failed),
+            f"no rows for it in {claim.source}.csv",
+        )
         return row | {"status": "not run", "note": f"Not run: {reason.rstrip('.')}."}
-    values, notes = rows[claim.column], [claim.note, _sample(rows)]
+    values = rows[claim.column]
+    notes = [claim.note, _sample(rows)]
     ours = float(np.ptp(values) if claim.reduce == "range" else values.agg(claim.reduce or "mean"))
     if (measured := rows.model.nunique()) < len(wanted):
-        notes.append(f"From {measured} of the {len(wanted)} models: {', '.join(map(short_name, rows.model.unique()))}.")
+        notes.append(
+            f"From {measured} of the {len(wanted)} models: {', '.join(map(short_name, rows.model.unique()))}."
+        )
     if rows.texts.str.contains("generated").any():
-        status, notes = "not comparable", ["Measured on generated texts, not the paper's.", *notes[1:]]
+        status = "not comparable"
+        notes = ["Measured on generated texts, not the paper's.", *notes[1:]]
     elif claim.rule == "open":
         status = "not comparable"
     else:
         status = "reproduced" if agrees(ours, claim.paper, claim.rule) else "differs"
     if status == "differs" and claim.rule in _TOLERANCES:
         notes.insert(
-            0, f"Off by {abs(ours - claim.paper):.3g}, where {_TOLERANCES[claim.rule](claim.paper):.3g} is allowed."
+            0,
+            f"Off by {abs(ours - claim.paper):.3g}, where {_TOLERANCES[claim.rule](claim.paper):.3g} is allowed.",
         )
     if status == "differs" and not claim.note:
-        notes.append("Our contexts and random subspaces are not the paper's, which it does not identify.")
+        notes.append(
+            "Our contexts and random subspaces are not the paper's, which it does not identify."
+        )
     return row | {"ours": ours, "status": status, "note": " ".join(filter(None, notes))}
 
 
@@ -104,12 +137,23 @@ def beside_paper(table: pd.DataFrame, source: str, add_missing: bool = True) -> 
     "Our table, with the paper's value beside each cell that has one."
     rows = table.to_dict("records")
     for claim in published().query("source == @source and reduce == ''").itertuples():
-        place = {name: ast.literal_eval(value) for name, value in re.findall(r"(\w+) == ('[^']*'|\S+)", claim.where)}
+        place = {
+            name: ast.literal_eval(value)
+            for name, value in re.findall(r"(\w+) == ('[^']*'|\S+)", claim.where)
+        }
         place = {"model": claim.model, **place}
-        matching = [row for row in rows if all(row.get(name) == value for name, value in place.items())]
+        matching = [
+            row for row in rows if all(row.get(name) == value for name, value in place.items())
+        ]
         if not matching and add_missing:
-            reasons = [row["status"] for row in rows if row["model"] == claim.model and row["status"] != "ok"]
-            matching = [place | {"status": reasons[0] if reasons else "not run: not in this run's profile"}]
+            reasons = [
+                row["status"]
+                for row in rows
+                if row["model"] == claim.model and row["status"] != "ok"
+            ]
+            matching = [
+                place | {"status": reasons[0] if reasons else "not run: not in this run's profile"}
+            ]
             rows += matching
         for row in matching:
             row[f"paper_{claim.column}"] = claim.paper

@@ -82,7 +82,9 @@ def render_report(diagnosis: Diagnosis, files: Mapping[str, Any]) -> str:
         for name, content in files.items()
         if name.endswith(".png")
     }
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(_PAGE)
+    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
+        _PAGE
+    )
     return template.render(
         d=diagnosis,
         run=describe_run(diagnosis.profile.run),

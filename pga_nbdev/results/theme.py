@@ -26,7 +26,11 @@ from matplotlib.text import Text
 from ..core.files import _printable
 
 # %% ../../nbs/results/40_theme.ipynb #6f8e13b0
-INK, GREY, ORANGE, BLUE, GREEN = "#222222", "#8a8a8a", "#D55E00", "#0072B2", "#009E73"
+INK = "#222222"
+GREY = "#8a8a8a"
+ORANGE = "#D55E00"
+BLUE = "#0072B2"
+GREEN = "#009E73"
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -41,8 +45,16 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a dollar sign in a name is a dollar sign
     "pdf.fonttype": 42,
 }
-_WARM, _COOL = ["#E69F00", ORANGE, "#8C1D18", "#CC79A7", "#8C6D31"], ["#56B4E9", BLUE, "#253494", GREEN, "#004D40"]
-_PLACES = {"pythia-70m": 0, "pythia-160m": 1, "pythia-410m": 2, "gpt2": 3, "SmolLM2-135M-Instruct": 4, "distilgpt2": 4}
+_WARM = ["#E69F00", ORANGE, "#8C1D18", "#CC79A7", "#8C6D31"]
+_COOL = ["#56B4E9", BLUE, "#253494", GREEN, "#004D40"]
+_PLACES = {
+    "pythia-70m": 0,
+    "pythia-160m": 1,
+    "pythia-410m": 2,
+    "gpt2": 3,
+    "SmolLM2-135M-Instruct": 4,
+    "distilgpt2": 4,
+}
 _PLACES |= {
     "pythia-1b": 1,
     "pythia-1.4b": 0,
@@ -68,15 +80,23 @@ def model_style(model: str, width: int) -> dict[str, Any]:
     "The colour, marker and label of a model's line."
     name = short_name(model)
     place = _PLACES.get(name, zlib.crc32(_printable(name).encode()) % 35)
-    name = "\u200b" * name.startswith("_") + name  # a legend leaves out a label that starts with an underscore
-    return {"color": (_WARM if width <= 1024 else _COOL)[place % 5], "marker": "os^DvPX"[place % 7], "label": name}
+    name = (
+        "\u200b" * name.startswith("_") + name
+    )  # a legend leaves out a label that starts with an underscore
+    return {
+        "color": (_WARM if width <= 1024 else _COOL)[place % 5],
+        "marker": "os^DvPX"[place % 7],
+        "label": name,
+    }
 
 # %% ../../nbs/results/40_theme.ipynb #212fbe95
 @cache
 def _font_with(character: str) -> str | None:
     for font in sorted(fontManager.ttflist, key=lambda font: font.name):
         with suppress(OSError, RuntimeError):
-            if "Last Resort" not in font.name and get_font(font.fname).get_char_index(ord(character)):
+            if "Last Resort" not in font.name and get_font(font.fname).get_char_index(
+                ord(character)
+            ):
                 return str(font.name)
     return None
 
@@ -88,9 +108,13 @@ def _make_legible(artist: Any) -> None:
             text.set_text(words)
             continue
         own = get_font(findfont(text.get_fontproperties()))
-        fonts = {c: _font_with(c) for c in words if not c.isascii() and not own.get_char_index(ord(c))}
+        fonts = {
+            c: _font_with(c) for c in words if not c.isascii() and not own.get_char_index(ord(c))
+        }
         text.set_text("".join(c if fonts.get(c, True) else ascii(c)[1:-1] for c in words))
-        text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *filter(None, fonts.values())])))
+        text.set_fontfamily(
+            list(dict.fromkeys([*text.get_fontfamily(), *filter(None, fonts.values())]))
+        )
 
 # %% ../../nbs/results/40_theme.ipynb #bebc923c
 def zero_line(ax: Axes) -> None:
@@ -108,7 +132,15 @@ def shade_layers(ax: Axes, places: Iterable[float], step: float = 1, color: str 
     "Shade masked layers, which stand `step` apart on the x axis."
     for i, place in enumerate(places):
         label = None if i else "masked (z < −3)"
-        ax.axvspan(place - step / 2, place + step / 2, color=color, alpha=0.16, linewidth=0, zorder=0, label=label)
+        ax.axvspan(
+            place - step / 2,
+            place + step / 2,
+            color=color,
+            alpha=0.16,
+            linewidth=0,
+            zorder=0,
+            label=label,
+        )
 
 
 def footer(figure: Any, text: str) -> None:
@@ -128,5 +160,10 @@ def figure_bytes(figure: Figure, kind: str = "png", dpi: int = 170, **metadata: 
     buffer = io.BytesIO()
     with theme():
         _make_legible(figure)
-        figure.savefig(buffer, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else metadata)
+        figure.savefig(
+            buffer,
+            format=kind,
+            dpi=dpi,
+            metadata={"CreationDate": None} if kind == "pdf" else metadata,
+        )
     return buffer.getvalue()

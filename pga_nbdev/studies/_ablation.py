@@ -25,9 +25,9 @@ from ..method.correction import centre
 from ..method.nulls import null_bases
 from ..method.ranks import unit_rows
 from ..models._detached import whole_head
+from ..models._handle import ModelHandle
 from ..models.cache import Rows, cached_rows
 from ..models.extraction import States, contexts_for, read_states
-from ..models.subject import Subject
 from ..models.texts import Texts
 from ..results.profile import FORMAT_VERSION, library_versions
 from ._sources import holds_states, open_states
@@ -46,7 +46,12 @@ def removal_edits(stream: Array, given: Array, following: Array, seed: int) -> d
     random = null_bases(len(given), given.shape[1], 1, seed)[0]
     own, chance, following = (-centred @ basis @ basis.T for basis in (given, random, following))
     scaled = unit_rows(chance) * np.linalg.norm(own, axis=1, keepdims=True)
-    return {"given": own, "random": chance, "random, equal norm": scaled, "next components": following}
+    return {
+        "given": own,
+        "random": chance,
+        "random, equal norm": scaled,
+        "next components": following,
+    }
 
 # %% ../../nbs/studies/60_ablation.ipynb #d65d9cae
 def rotation_edits(stream: Array, components: Array, readout: Array, seed: int) -> dict[str, Array]:
@@ -55,12 +60,17 @@ def rotation_edits(stream: Array, components: Array, readout: Array, seed: int) 
     random = np.random.default_rng([seed, 3]).normal(size=components.T.shape)
     inside = unit_rows(components.T @ readout @ readout.T)
     outside = unit_rows(random - random @ readout @ readout.T)
-    return {"into the readout": scores @ (inside - components.T), "elsewhere": scores @ (outside - components.T)}
+    return {
+        "into the readout": scores @ (inside - components.T),
+        "elsewhere": scores @ (outside - components.T),
+    }
 
 # %% ../../nbs/studies/60_ablation.ipynb #ad56c3c7
 def _changes(states: States, finals: Array) -> Rows:
     "What the arms change, from final states (contexts, 1 + arms, d) of which each context's first is unedited."
-    log_probs = states.head.log_probs(finals.reshape(-1, finals.shape[2]), normed=True).reshape(*finals.shape[:2], -1)
+    log_probs = states.head.log_probs(finals.reshape(-1, finals.shape[2]), normed=True).reshape(
+        *finals.shape[:2], -1
+    )
     kl, entropy = np.empty((2, *finals.shape[:2]))
     for i, rows in enumerate(log_probs):
         kl[i] = (rows[0] - rows) @ np.exp(rows[0], dtype=np.float64)
@@ -73,7 +83,9 @@ def _changes(states: States, finals: Array) -> Rows:
     }
 
 
-def _finish(states: States, layer: int, edits: list[Array], missing: list[int]) -> Iterator[tuple[list[int], Rows]]:
+def _finish(
+    states: States, layer: int, edits: list[Array], missing: list[int]
+) -> Iterator[tuple[list[int], Rows]]:
     head = whole_head(states._owner)
     stream = stream_at(states, layer)
     ids = states.contexts.ids
@@ -87,9 +99,15 @@ def _finish(states: States, layer: int, edits: list[Array], missing: list[int]) 
         bar = stack.enter_context(progress_bar(len(missing), "Ablating", "context"))
 
         def finals(i: int) -> Array:
-            edited = np.stack([stream[i], *(stream[i] + edit[i] for edit in edits)]).astype(np.float32)
+            edited = np.stack([stream[i], *(stream[i] + edit[i] for edit in edits)]).astype(
+                np.float32
+            )
             bar.update()
-            return patch(ids[i], np.full(len(edited), layer), edited) if patch else head.normalise(edited)
+            return (
+                patch(ids[i], np.full(len(edited), layer), edited)
+                if patch
+                else head.normalise(edited)
+            )
 
         for start in range(0, len(missing), 16):
             some = missing[start : start + 16]
@@ -111,16 +129,28 @@ def mean_intervals(found: Mapping[str, Array]) -> pd.DataFrame:
         "entropy_change": (entropy, entropy - margin, entropy + margin),
     }
     ends = ("", "_low", "_high")
-    return pd.DataFrame({name + end: v for name, three in columns.items() for end, v in zip(ends, three, strict=True)})
+    return pd.DataFrame(
+        {
+            name + end: v
+            for name, three in columns.items()
+            for end, v in zip(ends, three, strict=True)
+        }
+    )
 
 
-def edit_effects(states: States, layer: int, edits: Mapping[str, Array], count: int | None = None) -> pd.DataFrame:
+def edit_effects(
+    states: States, layer: int, edits: Mapping[str, Array], count: int | None = None
+) -> pd.DataFrame:
     "What each arm's edits at `layer` do to the prediction, in all contexts or the first `count`. They are cached."
     count = min(count or len(states.contexts), len(states.contexts))
     arms = [np.ascontiguousarray(edit[:count], np.float32) for edit in edits.values()]
     key = versioned(states.key(layer, [hashlib.sha256(edit.data).hexdigest() for edit in arms]))
     keys = [f"{key}-{i}" for i in range(count)]
-    found = cached_rows(states._owner.shelf("ablations"), keys, lambda missing: _finish(states, layer, arms, missing))
+    found = cached_rows(
+        states._owner.shelf("ablations"),
+        keys,
+        lambda missing: _finish(states, layer, arms, missing),
+    )
     table = mean_intervals(found)
     table.insert(0, "arm", list(edits))
     return table.assign(edit_norm=[np.linalg.norm(edit, axis=1).mean(dtype=float) for edit in arms])
@@ -132,11 +162,15 @@ def _component_numbers(components: Any) -> list[int]:
     except PGAError:
         numbers = [0]
     if numbers[0] < 1:
-        raise PGAError(f"components must be numbers from 1 and rising ranges, such as 2-3, not {components!r}.")
+        raise PGAError(
+            f"components must be numbers from 1 and rising ranges, such as 2-3, not {components!r}."
+        )
     return numbers
 
 
-def _check_request(layer: int, basis: Any, numbers: list[int], shape: tuple[int, ...]) -> Array | None:
+def _check_request(
+    layer: int, basis: Any, numbers: list[int], shape: tuple[int, ...]
+) -> Array | None:
     "Refuse what cannot be done on states of this shape. Gives the basis for the layer, made orthonormal."
     count, n, width = shape
     check_count(n)
@@ -166,7 +200,13 @@ def subspaces(stream: Array, basis: Array | None, numbers: list[int]) -> tuple[A
 
 # %% ../../nbs/studies/60_ablation.ipynb #ebc63a02
 def ablation_of(
-    model: Any, texts: Texts, layer: int, basis: Any, components: Any, tokenizer: Any, options: dict[str, Any]
+    model: Any,
+    texts: Texts,
+    layer: int,
+    basis: Any,
+    components: Any,
+    tokenizer: Any,
+    options: dict[str, Any],
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     "`ablate`'s table, and the record of the run."
     if (basis is None) == (components is None):
@@ -178,7 +218,7 @@ def ablation_of(
     if holds_states(model):
         states, given, _ = open_states(model, texts, None, None, options)
     else:
-        subject = Subject(model, given := Options.of(options), tokenizer)
+        subject = ModelHandle(model, given := Options.of(options), tokenizer)
         (contexts,) = contexts_for([subject], texts)
         _check_request(layer, basis, numbers, (subject.shape[0], len(contexts), subject.shape[1]))
         states = read_states(subject, contexts)
@@ -186,8 +226,18 @@ def ablation_of(
     stream = stream_at(states, layer)
     removed, following = subspaces(stream, basis, numbers)
     table = edit_effects(states, layer, removal_edits(stream, removed, following, given.seed))
-    run = {"format_version": FORMAT_VERSION, "study": "ablation", **_describe_states(states), "n": len(stream)}
-    run |= {"layer": layer, "components": numbers, "rank": removed.shape[1], "basis_hash": _hash(basis)}
+    run = {
+        "format_version": FORMAT_VERSION,
+        "study": "ablation",
+        **_describe_states(states),
+        "n": len(stream),
+    }
+    run |= {
+        "layer": layer,
+        "components": numbers,
+        "rank": removed.shape[1],
+        "basis_hash": _hash(basis),
+    }
     settings = {name: value for name, value in asdict(given).items() if name not in _SCORING}
     return table, run | {"settings": settings, "versions": library_versions()}
 

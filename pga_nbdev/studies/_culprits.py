@@ -15,14 +15,28 @@ import pandas as pd
 from ..core.arrays import Array
 from ..core.errors import PGAError
 from ..core.options import Options
-from ..method._attribution import context_features, principal_directions, tracking, writer_shares
+from pga_nbdev.method._attribution import (
+    context_features,
+    principal_directions,
+    tracking,
+    writer_shares,
+)
 from ..method.correction import centre
 from ..models.extraction import States
 from .measurement import layers_read_by
 
 # %% ../../nbs/studies/63_culprits.ipynb #2d008713
 LOADING_COLUMNS = ["layer", "component", "kind", "text", "share", "contexts", "text_index"]
-_COLUMNS = ["layer", "component", "variance", "overlap", "chance", "rho_entropy", "rho_position", "rho_frequency"]
+_COLUMNS = [
+    "layer",
+    "component",
+    "variance",
+    "overlap",
+    "chance",
+    "rho_entropy",
+    "rho_position",
+    "rho_frequency",
+]
 
 
 def _heaviest(states: States, scores: Array) -> list[dict[str, Any]]:
@@ -33,9 +47,15 @@ def _heaviest(states: States, scores: Array) -> list[dict[str, Any]]:
     decode = tokenizer.decode if tokenizer is not None else str
     share = pd.Series(scores**2 / (scores @ scores))
     tokens = share.groupby(states.last_token).agg(["sum", "size"]).nlargest(4, "sum")
-    rows = [{"kind": "last token", "text": decode([t]), "share": s, "contexts": c} for t, s, c in tokens.itertuples()]
+    rows = [
+        {"kind": "last token", "text": decode([t]), "share": s, "contexts": c}
+        for t, s, c in tokens.itertuples()
+    ]
     for i, part in share.nlargest(3).items():
-        ending = {"text": decode(states.contexts.ids[i][-16:]), "text_index": states.contexts.text_index[i]}
+        ending = {
+            "text": decode(states.contexts.ids[i][-16:]),
+            "text_index": states.contexts.text_index[i],
+        }
         rows.append({"kind": "context", "share": part, "contexts": 1, **ending})
     return rows
 
@@ -67,8 +87,18 @@ class Culprits:
         for place, direction, centred in self._each():
             basis = readout[place["layer"]] if readout.ndim == 3 else readout
             scores = centred @ direction
-            size = {"variance": scores @ scores / (centred**2).sum(), "overlap": ((direction @ basis) ** 2).sum()}
-            rows.append({**place, **size, "chance": basis.shape[1] / len(basis), **tracking(scores, features)})
+            size = {
+                "variance": scores @ scores / (centred**2).sum(),
+                "overlap": ((direction @ basis) ** 2).sum(),
+            }
+            rows.append(
+                {
+                    **place,
+                    **size,
+                    "chance": basis.shape[1] / len(basis),
+                    **tracking(scores, features),
+                }
+            )
         return pd.DataFrame(rows, columns=_COLUMNS)
 
     def attribution(self) -> pd.DataFrame:
@@ -79,11 +109,17 @@ class Culprits:
             )
         states = self.states._with_sites() if self.directions else self.states
         parts: tuple[Any, Any, Any] = (states.hidden[0], states.attn, states.mlp)
-        tables = [writer_shares(*parts, place["layer"], v).assign(**place) for place, v, _ in self._each()]
+        tables = [
+            writer_shares(*parts, place["layer"], v).assign(**place) for place, v, _ in self._each()
+        ]
         table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
         return table.reindex(columns=["layer", "component", "writer", "block", "share"])
 
     def loadings(self) -> pd.DataFrame:
         "The last tokens and the contexts that load most on each."
-        rows = [place | row for place, v, centred in self._each() for row in _heaviest(self.states, centred @ v)]
+        rows = [
+            place | row
+            for place, v, centred in self._each()
+            for row in _heaviest(self.states, centred @ v)
+        ]
         return pd.DataFrame(rows, columns=LOADING_COLUMNS).astype({"text_index": "Int64"})

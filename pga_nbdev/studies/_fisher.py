@@ -26,24 +26,35 @@ def fisher_sample(contexts: Sequence[list[int]], options: Options) -> list[list[
     chosen = contexts[: options.fisher_n]
     different = len({tuple(ids) for ids in chosen})
     length = options.fisher_tokens
-    while 2 * len({tuple(ids[: max(1, length // 2)]) for ids in chosen}) < different and length < max(map(len, chosen)):
+    while 2 * len(
+        {tuple(ids[: max(1, length // 2)]) for ids in chosen}
+    ) < different and length < max(map(len, chosen)):
         length *= 2
     return [ids[:length] for ids in chosen]
 
 # %% ../../nbs/studies/61_fisher.ipynb #35eaefa2
 def _eigenvectors(matrix: Array, count: int) -> tuple[Array, Array]:
     if not np.isfinite(matrix).all():
-        raise PGAError("The model's gradients are not finite. Half precision can overflow: use float32.")
-    values, vectors = eigh(matrix.astype(np.float64), subset_by_index=(len(matrix) - count, len(matrix) - 1))
+        raise PGAError(
+            "The model's gradients are not finite. Half precision can overflow: use float32."
+        )
+    values, vectors = eigh(
+        matrix.astype(np.float64), subset_by_index=(len(matrix) - count, len(matrix) - 1)
+    )
     return values[::-1], vectors[:, ::-1].astype(np.float32)
 
 
 def _directions(states: States, sample: list[list[int]], seed: int, count: int) -> Rows:
     from pga_nbdev.models._gradients import fisher_matrices
 
-    with states._running(gradients=True) as adapter, progress_bar(len(sample), "Fisher readout", "context") as bar:
+    with (
+        states._running(gradients=True) as adapter,
+        progress_bar(len(sample), "Fisher readout", "context") as bar,
+    ):
         matrices = fisher_matrices(adapter, sample, seed, bar)
-    values, vectors = zip(*in_threads(lambda matrix: _eigenvectors(matrix, count), matrices), strict=True)
+    values, vectors = zip(
+        *in_threads(lambda matrix: _eigenvectors(matrix, count), matrices), strict=True
+    )
     return {"values": np.stack(values), "vectors": np.stack(vectors)}
 
 # %% ../../nbs/studies/61_fisher.ipynb #4dbe41a3
@@ -57,7 +68,9 @@ def fisher_bases(states: States, options: Options) -> Array:
     held = vars(states._owner).setdefault("_fisher", {})  # a model passed as an object has no cache
     if key not in held:
         shelf = states._owner.shelf("fisher")
-        held[key] = cached_once(shelf, versioned(key), lambda: _directions(states, sample, options.seed, count))
+        held[key] = cached_once(
+            shelf, versioned(key), lambda: _directions(states, sample, options.seed, count)
+        )
     values = held[key]["values"]
     gradients = sum(len(ids) - min(8, len(ids) // 2) for ids in sample)
     if options.k > (rank := min(gradients, int((values > 1e-8 * values[:, :1]).sum(1).min()))):

@@ -20,7 +20,11 @@ from .arrays import own_basis
 
 # %% ../../nbs/studies/62_sources.ipynb #753ac846
 def _is_array(value: Any) -> bool:
-    return hasattr(value, "shape") and hasattr(value, "dtype") and not hasattr(value, "get_output_embeddings")
+    return (
+        hasattr(value, "shape")
+        and hasattr(value, "dtype")
+        and not hasattr(value, "get_output_embeddings")
+    )
 
 
 def holds_states(source: Any) -> bool:
@@ -33,22 +37,37 @@ def _as_states(source: Any, texts: Any, unembedding: Any) -> States:
     if _is_array(texts) and unembedding is None:  # in second place, as in subspace_pga
         return _as_states(source, "builtin", texts)
     if not (isinstance(texts, str) and texts == "builtin"):
-        raise PGAError("States already have their contexts. Leave the texts out, or pass the model in their place.")
+        raise PGAError(
+            "States already have their contexts. Leave the texts out, or pass the model in their place."
+        )
     if not isinstance(source, States):
         return States.from_arrays(source, unembedding)
     if unembedding is None:
         return source
     if source.subject or source._spare:
-        raise PGAError("These states have their own unembedding. To score another subspace, give a basis=.")
+        raise PGAError(
+            "These states have their own unembedding. To score another subspace, give a basis=."
+        )
     return replace(source, _spare=States.from_arrays(source.hidden, unembedding)._spare)
 
 # %% ../../nbs/studies/62_sources.ipynb #0179ac41
-_FIXED = ("column", "encoding", "n", "min_tokens", "max_tokens", "position", "revision", "precision")
+_FIXED = (
+    "column",
+    "encoding",
+    "n",
+    "min_tokens",
+    "max_tokens",
+    "position",
+    "revision",
+    "precision",
+)
 
 
 def _options_for(states: States, given: Options) -> Options:
     "The options that were `given`, with those of the contexts as they were when the states were made."
-    made: dict[str, Any] = {name: getattr(states._owner.options, name) for name in _FIXED} | {"n": len(states.contexts)}
+    made: dict[str, Any] = {name: getattr(states._owner.options, name) for name in _FIXED} | {
+        "n": len(states.contexts)
+    }
     for name, value in made.items():
         if getattr(given, name) not in (value, getattr(Options(), name)):
             raise PGAError(
@@ -78,6 +97,10 @@ def open_states(
 def check_paired(a: States, b: States) -> None:
     "Refuse two sets of states that are not of the same texts, as far as that can be told."
     known = a.contexts.text_hash and b.contexts.text_hash
-    same = a.contexts.text_hash == b.contexts.text_hash and np.array_equal(a.text_index, b.text_index)
+    same = a.contexts.text_hash == b.contexts.text_hash and np.array_equal(
+        a.text_index, b.text_index
+    )
     if len(a.contexts) != len(b.contexts) or (known and not same):
-        raise PGAError("A comparison pairs the contexts, so both sets of states must come from the same texts.")
+        raise PGAError(
+            "A comparison pairs the contexts, so both sets of states must come from the same texts."
+        )

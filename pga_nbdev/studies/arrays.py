@@ -31,12 +31,18 @@ def own_basis(basis: Any, k: float | None, n_states: int, width: int) -> Array:
     basis = as_array(basis, "basis", {2: "(d, k)", 3: "(layers, d, k)"})
     if basis.shape[-2] != width:
         hint = " It looks transposed." if basis.shape[-1] == width else ""
-        raise PGAError(f"basis has shape {basis.shape}, but states of width {width} need ({width}, k).{hint}")
+        raise PGAError(
+            f"basis has shape {basis.shape}, but states of width {width} need ({width}, k).{hint}"
+        )
     if basis.ndim == 3 and len(basis) != n_states:
-        raise PGAError(f"basis has {len(basis)} layers and the states have {n_states}. Give one each, or one for all.")
+        raise PGAError(
+            f"basis has {len(basis)} layers and the states have {n_states}. Give one each, or one for all."
+        )
     if k is not None and Options.of({"k": k})._at_width(width).k != basis.shape[-1]:
         raise PGAError(f"k = {k}, but the basis has {basis.shape[-1]} columns. Leave k out.")
-    return orthonormal(basis) if basis.ndim == 2 else np.stack([orthonormal(layer) for layer in basis])
+    return (
+        orthonormal(basis) if basis.ndim == 2 else np.stack([orthonormal(layer) for layer in basis])
+    )
 
 
 def _fallback_notes(scores: Scores, layers: Sequence[int]) -> list[str]:
@@ -50,9 +56,15 @@ def _fallback_notes(scores: Scores, layers: Sequence[int]) -> list[str]:
     ]
 
 
-def _layer_notes(scores: Scores, states: Sequence[Array], layers: Sequence[int], ccr: int) -> list[str]:
-    notes = [f"Layer {layers[i]} was not scored: {why}." for i, why in sorted(scores.degenerate.items())]
-    doubts = in_threads(lambda i: i not in scores.degenerate and is_doubtful(states[i], ccr), range(len(layers)))
+def _layer_notes(
+    scores: Scores, states: Sequence[Array], layers: Sequence[int], ccr: int
+) -> list[str]:
+    notes = [
+        f"Layer {layers[i]} was not scored: {why}." for i, why in sorted(scores.degenerate.items())
+    ]
+    doubts = in_threads(
+        lambda i: i not in scores.degenerate and is_doubtful(states[i], ccr), range(len(layers))
+    )
     if doubtful := [layer for layer, doubt in zip(layers, doubts, strict=True) if doubt]:
         notes.append(
             f"What CCR-{ccr} removes is not well determined at {_layer_list(doubtful)}: the next eigenvalue is close, "
@@ -76,7 +88,9 @@ def _misses(states: Array, basis: Array, ccr: int) -> bool:
 
 def _without_missed(scores: Scores, states: Sequence[Array], basis: Array, ccr: int) -> Scores:
     bases = np.broadcast_to(basis, (len(states), *basis.shape[-2:]))
-    for row, missed in enumerate(in_threads(lambda i: _misses(states[i], bases[i], ccr), range(len(states)))):
+    for row, missed in enumerate(
+        in_threads(lambda i: _misses(states[i], bases[i], ccr), range(len(states)))
+    ):
         if missed:
             scores.rho[row] = np.nan
             scores.null[row] = np.nan
@@ -85,22 +99,30 @@ def _without_missed(scores: Scores, states: Sequence[Array], basis: Array, ccr: 
     return _check_scored(scores)
 
 # %% ../../nbs/studies/50_arrays.ipynb #e3d4b3a9
-def profile_of(states: Sequence[Array] | Array, basis: Array, options: Options, run: dict[str, Any]) -> Profile:
+def profile_of(
+    states: Sequence[Array] | Array, basis: Array, options: Options, run: dict[str, Any]
+) -> Profile:
     "Score checked states against an orthonormal basis, with no intervals. `run` says where they came from."
     n, width = states[0].shape
     layers = options.check_shape(len(states), n, width)
-    chosen, basis = [states[layer] for layer in layers], basis[layers] if basis.ndim == 3 else basis
+    chosen = [states[layer] for layer in layers]
+    basis = basis[layers] if basis.ndim == 3 else basis
     scores = score_layers(chosen, basis, options, torch_device(options.device))
     scores = _without_missed(scores, chosen, basis, options.ccr)
     table = summarise(scores, layers)
     notes = _layer_notes(scores, chosen, layers, options.ccr)
     settings = asdict(options) | {"n": n, "layers": None if options.layers is None else layers}
     facts = {"n": n, "width": width, "last_layer": len(states) - 1, "versions": library_versions()}
-    record = {"settings": settings | run.get("settings", {}), "notes": [*run.get("notes", []), *notes]}
+    record = {
+        "settings": settings | run.get("settings", {}),
+        "notes": [*run.get("notes", []), *notes],
+    }
     return Profile(table, scores.null, run | facts | record)
 
 # %% ../../nbs/studies/50_arrays.ipynb #f1d47140
-def _chosen(states: Sequence[Array] | Array, basis: Array, options: Options) -> tuple[list[Array], Array]:
+def _chosen(
+    states: Sequence[Array] | Array, basis: Array, options: Options
+) -> tuple[list[Array], Array]:
     "The states and bases of the layers that `options` names."
     layers = options.check_shape(len(states), *states[0].shape)
     return [states[layer] for layer in layers], basis[layers] if basis.ndim == 3 else basis
@@ -114,7 +136,10 @@ def _with_jackknife(profile: Profile, left_out: dict[str, Array]) -> Profile:
     table = with_jackknife(profile.table, left_out)
     run = profile.run | {"intervals": f"jackknife over {left_out['z'].shape[1]} groups"}
     if lacking := table.layer[table.z.notna() & table.z_low.isna()].tolist():
-        run["notes"] = [*profile.notes, f"No interval at {_layer_list(lacking)}: the score rests on too few contexts."]
+        run["notes"] = [
+            *profile.notes,
+            f"No interval at {_layer_list(lacking)}: the score rests on too few contexts.",
+        ]
     return replace(profile, table=table, run=run)
 
 
@@ -122,7 +147,9 @@ def resample_layers(
     states: Sequence[Array] | Array, basis: Array, options: Options, resamples: Sequence[int]
 ) -> dict[str, Array]:
     "Bootstrap `z` and `gap`, (layers, resamples), of the layers that `options` names."
-    return resample_scores(*_chosen(states, basis, options), options, resamples, torch_device(options.device))
+    return resample_scores(
+        *_chosen(states, basis, options), options, resamples, torch_device(options.device)
+    )
 
 
 def with_intervals(profile: Profile, resampled: dict[str, Array]) -> Profile:
@@ -157,11 +184,15 @@ def subspace_pga(
         unembedding = states.unembedding if unembedding is None and basis is None else unembedding
         states = states.hidden
     if (unembedding is None) == (basis is None):
-        raise PGAError("Give either an unembedding (vocab, d) or basis= (d, k): one of them, after the states.")
+        raise PGAError(
+            "Give either an unembedding (vocab, d) or basis= (d, k): one of them, after the states."
+        )
     states, unembedding = _states_and_unembedding(states, unembedding)
-    width, run = states.shape[2], {}
+    width = states.shape[2]
+    run = {}
     if unembedding is None:
-        basis, run = own_basis(basis, k, len(states), width), {"settings": {"readout": "own basis"}}
+        basis = own_basis(basis, k, len(states), width)
+        run = {"settings": {"readout": "own basis"}}
         options = replace(options, k=basis.shape[-1])
     else:
         options = options._at_width(width)
@@ -172,5 +203,7 @@ def subspace_pga(
         return profile
     groups = range(group_count(states.shape[1], options))
     drawn = _took_draws(profile)
-    left_out = jackknife(*_chosen(states, basis, options), options, groups, torch_device(options.device), drawn)
+    left_out = jackknife(
+        *_chosen(states, basis, options), options, groups, torch_device(options.device), drawn
+    )
     return _with_jackknife(profile, left_out)

@@ -17,7 +17,7 @@ from transformers.trainer_callback import CallbackHandler
 
 from ..core.errors import PGAError, note
 from ..core.options import Options, whole_number
-from ..models.subject import _tokenizer_in
+from ..models._handle import _tokenizer_in
 from ..models.texts import Texts
 from .monitoring import monitor, plot_history
 
@@ -38,18 +38,28 @@ class PGACallback(TrainerCallback):
     The other arguments are those of `monitor`. The tokenizer is by default that of the Trainer's `processing_class`.
     """
 
-    def __init__(self, texts: Texts = "builtin", *, every: int = 500, tokenizer: Any = None, **options: Any):
+    def __init__(
+        self, texts: Texts = "builtin", *, every: int = 500, tokenizer: Any = None, **options: Any
+    ):
         Options.of(options, ignore=["basis"])
-        self.texts, self.every, self.tokenizer, self.options = (
-            texts,
-            whole_number("every", every, 1),
-            tokenizer,
-            options,
-        )
+        self.texts = texts
+        self.every = whole_number("every", every, 1)
+        self.tokenizer = tokenizer
+        self.options = options
         self.history: list[dict[str, float]] = []
 
-    def _score(self, args: Any, state: Any, control: Any, model: Any, processing_class: Any = None, **_: Any) -> None:
-        if not state.is_world_process_zero or (self.history and self.history[-1]["step"] == state.global_step):
+    def _score(
+        self,
+        args: Any,
+        state: Any,
+        control: Any,
+        model: Any,
+        processing_class: Any = None,
+        **_: Any,
+    ) -> None:
+        if not state.is_world_process_zero or (
+            self.history and self.history[-1]["step"] == state.global_step
+        ):
             return
         texts = self.texts
         tokenizer = _tokenizer_in(processing_class) if self.tokenizer is None else self.tokenizer
@@ -64,7 +74,9 @@ class PGACallback(TrainerCallback):
         self.history.append({"step": state.global_step, **logs})
         state.log_history.append(dict(self.history[-1]))
         if handler := _calling_handler():
-            handler.on_log(args, state, copy.copy(control), logs)  # the real control would lose its `should_log`
+            handler.on_log(
+                args, state, copy.copy(control), logs
+            )  # the real control would lose its `should_log`
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         "Score the model as it starts. A resumed run takes up its earlier history."

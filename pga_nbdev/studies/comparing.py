@@ -19,8 +19,8 @@ from ..core.options import Options
 from ..method._intervals import margin
 from ..method.rsa import pair_layers
 from ..models._detached import Detached
+from ..models._handle import ModelHandle
 from ..models.extraction import States
-from ..models.subject import Subject
 from ..models.texts import Texts
 from ..results.comparison import Comparison
 from ..results.profile import Profile
@@ -33,7 +33,8 @@ _RESAMPLES = 50
 
 def _without_each_draw(profile: Profile) -> dict[str, Array]:
     "`z` and `gap`, (layers, draws), with each draw left out in turn."
-    null, count = profile.null - profile.null.mean(1, keepdims=True), profile.null.shape[1]
+    null = profile.null - profile.null.mean(1, keepdims=True)
+    count = profile.null.shape[1]
     mean = -null / (count - 1)
     variance = ((null**2).sum(1, keepdims=True) - null**2 - (count - 1) * mean**2) / (count - 2)
     gap = profile.table.gap.to_numpy()[:, None] - mean
@@ -48,16 +49,24 @@ def _differences(a: Profile, b: Profile, resampled: list[dict[str, Array]]) -> p
     for name in ("z", "gap"):
         delta = b.table[name] - a.table[name]
         half = margin(resampled[1][name] - resampled[0][name])
-        table[f"{name}_a"], table[f"{name}_b"], table[f"delta_{name}"] = a.table[name], b.table[name], delta
-        table[f"delta_{name}_low"], table[f"delta_{name}_high"] = delta - half, delta + half
+        table[f"{name}_a"] = a.table[name]
+        table[f"{name}_b"] = b.table[name]
+        table[f"delta_{name}"] = delta
+        table[f"delta_{name}_low"] = delta - half
+        table[f"delta_{name}_high"] = delta + half
         moves = left_out[1][name] - left_out[0][name]
         table[f"delta_{name}_se"] = (moves - moves[:, :1]).std(1) * np.sqrt(a.null.shape[1] - 1)
     return table
 
 
-def _cautions(a: Profile, b: Profile, subjects: list[Subject]) -> list[str]:
+def _cautions(a: Profile, b: Profile, subjects: list[ModelHandle]) -> list[str]:
     notes = [note for note in a.notes if note in b.notes]
-    notes += [f"{side}: {note}" for side, own in (("A", a), ("B", b)) for note in own.notes if note not in notes]
+    notes += [
+        f"{side}: {note}"
+        for side, own in (("A", a), ("B", b))
+        for note in own.notes
+        if note not in notes
+    ]
     shares = [profile.run["settings"]["k"] / profile.run["width"] for profile in (a, b)]
     if abs(shares[0] / shares[1] - 1) > 0.05:
         notes.append(
@@ -65,20 +74,28 @@ def _cautions(a: Profile, b: Profile, subjects: list[Subject]) -> list[str]:
             "a clear difference may be due to that alone. Give k as a fraction of the width, such as -k 0.1."
         )
     if a.depth != b.depth:
-        notes.append(f"The depths differ ({a.depth} and {b.depth}), so layers are paired by relative depth.")
+        notes.append(
+            f"The depths differ ({a.depth} and {b.depth}), so layers are paired by relative depth."
+        )
     at_hand = not any(isinstance(subject, Detached) for subject in subjects)
-    if at_hand and a.run["precision"] == b.run["precision"] and subjects[0]._same_weights(subjects[1]):
+    if (
+        at_hand
+        and a.run["precision"] == b.run["precision"]
+        and subjects[0]._same_weights(subjects[1])
+    ):
         notes.append("A and B have the same weights.")
     return notes
 
 
-def _paired_layers(subjects: list[Subject], options: Options) -> list[tuple[int, int]]:
+def _paired_layers(subjects: list[ModelHandle], options: Options) -> list[tuple[int, int]]:
     pairs = pair_layers(*(subject.shape[0] - 1 for subject in subjects))
     pairs = [pair for pair in pairs if options.site == "resid" or min(pair) > 0]
     if options.layers is None:
         return pairs
     if unpaired := [layer for layer in options.layers if layer not in dict(pairs)]:
-        raise PGAError(f"A's layers {unpaired} have no partner in B. Choose from {list(dict(pairs))}.")
+        raise PGAError(
+            f"A's layers {unpaired} have no partner in B. Choose from {list(dict(pairs))}."
+        )
     return [pair for pair in pairs if pair[0] in list(options.layers)]
 
 
@@ -102,10 +119,15 @@ def compare(
     unembeddings = [options.pop("unembedding", None), options.pop("unembedding_b", None)]
     given = Options.of(options)
     if given.n_null < 3:
-        raise PGAError("A comparison needs n_null of at least 3, to estimate the Monte Carlo error.")
+        raise PGAError(
+            "A comparison needs n_null of at least 3, to estimate the Monte Carlo error."
+        )
     if holds_states(a) and holds_states(b):
         unembeddings[1] = unembeddings[0] if unembeddings[1] is None else unembeddings[1]
-        opened = [open_states(x, texts, head, basis, options) for x, head in zip((a, b), unembeddings, strict=True)]
+        opened = [
+            open_states(x, texts, head, basis, options)
+            for x, head in zip((a, b), unembeddings, strict=True)
+        ]
         each: Iterable[States] = [states for states, _, _ in opened]
         check_paired(*each)
         subjects = [states._owner for states in each]
@@ -114,18 +136,31 @@ def compare(
         basis = opened[0][2]
     else:
         if holds_states(a) or holds_states(b) or any(head is not None for head in unembeddings):
-            raise PGAError("Compare two models, or two sets of states. unembedding= goes with arrays.")
+            raise PGAError(
+                "Compare two models, or two sets of states. unembedding= goes with arrays."
+            )
         for_b = replace(given, precision=precision_b or given.precision)
-        subjects = [Subject(a, given, tokenizer), Subject(b, for_b, tokenizer if tokenizer_b is None else tokenizer_b)]
+        subjects = [
+            ModelHandle(a, given, tokenizer),
+            ModelHandle(b, for_b, tokenizer if tokenizer_b is None else tokenizer_b),
+        ]
         pairs = _paired_layers(subjects, given)
         subjects[0].options = replace(given, layers=None)
         each, shared, basis = prepare_study(subjects, texts, basis, options.get("k"), matching=True)
         settled = [replace(subject.options, k=shared.k) for subject in subjects]
-    profiles, resampled, count = [], [], given.bootstrap or _RESAMPLES
+    profiles = []
+    resampled = []
+    count = given.bootstrap or _RESAMPLES
     for states, own, layers in zip(each, settled, zip(*pairs, strict=True), strict=True):
         own = replace(own, layers=layers, bootstrap=0)
         states = states if own.site == "resid" else states._with_sites()
         profiles.append(score_states(states, own, basis))
         resampled.append(resample_states(states, replace(own, bootstrap=count), basis))
     first, second = profiles
-    return Comparison(first, second, _differences(first, second, resampled), count, _cautions(first, second, subjects))
+    return Comparison(
+        first,
+        second,
+        _differences(first, second, resampled),
+        count,
+        _cautions(first, second, subjects),
+    )

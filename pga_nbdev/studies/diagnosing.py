@@ -20,7 +20,13 @@ from ..core.options import Options
 from ..method.score import _answer, _check_scored, _Question, readout_rhos, summarise
 from ..models.extraction import States
 from ..models.texts import Texts
-from ..results.diagnosis import AS_MEASURED, EMBEDDING_CONTROL, Diagnosis, _asks, _no_attribution
+from pga_nbdev.results.diagnosis import (
+    AS_MEASURED,
+    EMBEDDING_CONTROL,
+    Diagnosis,
+    _asks,
+    _no_attribution,
+)
 from ..results.profile import Profile, _unequal_n
 from ._culprits import LOADING_COLUMNS, Culprits
 from pga_nbdev.studies.measurement import (
@@ -35,23 +41,33 @@ from .predictions import behaviour_table, final_divergences
 # %% ../../nbs/studies/56_diagnosing.ipynb #7996a99b
 def control_options(options: Options, width: int) -> dict[str, Options]:
     "Each control that differs from `options`, by name."
-    sizes, tenth = {50, 100, 200}, max(1, round(width / 10))
+    sizes = {50, 100, 200}
+    tenth = max(1, round(width / 10))
     if all(abs(tenth - k) > 0.05 * k for k in sizes):  # 51 beside 50 would count one control twice
         sizes.add(tenth)
     changes: dict[str, dict[str, Any]] = {f"k = {k}": {"k": k} for k in sorted(sizes)}
     if options.null != "analytic":  # which has no draws to seed
         changes |= {f"seed {options.seed + i}": {"seed": options.seed + i} for i in (1, 2)}
-    changes |= {f"{name} readout": {"readout": name} for name in ("raw", "centered", "folded", "fisher")}
+    changes |= {
+        f"{name} readout": {"readout": name} for name in ("raw", "centered", "folded", "fisher")
+    }
     changes |= {"distinct last tokens": {"distinct": True}}
     changes |= {f"CCR-{order}": {"ccr": order} for order in (0, 1, 5, 10)}
     other_null = "uniform" if options.null == "matched" else "matched"
-    changes |= {f"{other_null} null": {"null": other_null}, EMBEDDING_CONTROL: {"readout": "embedding"}}
+    changes |= {
+        f"{other_null} null": {"null": other_null},
+        EMBEDDING_CONTROL: {"readout": "embedding"},
+    }
     changed = {name: replace(options, **change) for name, change in changes.items()}
-    return {name: replace(other, bootstrap=0) for name, other in changed.items() if other != options}
+    return {
+        name: replace(other, bootstrap=0) for name, other in changed.items() if other != options
+    }
 
 # %% ../../nbs/studies/56_diagnosing.ipynb #3446f5de
 def _rows(name: str, table: pd.DataFrame, n: int) -> pd.DataFrame:
-    return table.assign(control=name, n=n)[["control", "layer", "n", "rho", "null_mean", "gap", "z"]]
+    return table.assign(control=name, n=n)[
+        ["control", "layer", "n", "rho", "null_mean", "gap", "z"]
+    ]
 
 
 def _question(states: States, options: Options, basis: Array | None) -> tuple[_Question, list[int]]:
@@ -59,8 +75,14 @@ def _question(states: States, options: Options, basis: Array | None) -> tuple[_Q
     count, n, width = states.hidden.shape
     layers = options.check_shape(count, n, width)
     bases = np.broadcast_to(_subspace(states, options, basis), (count, width, options.k))
-    last = count if layers_read_by(states, options.readout, options.site)[-1] is states.prenorm else count - 1
-    return _Question({last if layer == count - 1 else layer: bases[layer] for layer in layers}, options), layers
+    last = (
+        count
+        if layers_read_by(states, options.readout, options.site)[-1] is states.prenorm
+        else count - 1
+    )
+    return _Question(
+        {last if layer == count - 1 else layer: bases[layer] for layer in layers}, options
+    ), layers
 
 
 def _score_together(
@@ -75,7 +97,9 @@ def _score_together(
             yield name, error
     shared = next(iter(controls.values()))
     places = [*layers_read_by(states, "raw", shared.site), states.prenorm]
-    found = _answer(places, [question for question, _ in asked.values()], torch_device(shared.device))
+    found = _answer(
+        places, [question for question, _ in asked.values()], torch_device(shared.device)
+    )
     for (name, (_, layers)), scores in zip(asked.items(), found, strict=True):
         try:
             yield name, summarise(_check_scored(scores), layers)
@@ -90,9 +114,12 @@ def _controls(
     groups: dict[tuple[Any, ...], dict[str, Options]] = {}
     for name, options in controls.items():
         options = options._at_width(states.hidden.shape[2])
-        draws = () if options.null == "analytic" else (options.k, options.seed)  # one set of bases at a time
+        draws = (
+            () if options.null == "analytic" else (options.k, options.seed)
+        )  # one set of bases at a time
         groups.setdefault((options.distinct, options.site, options.ccr, *draws), {})[name] = options
-    tables, refused = {}, {}
+    tables = {}
+    refused = {}
     with progress_bar(len(controls), "Controls", "control") as bar:
         for (distinct, *_), group in groups.items():
             try:
@@ -111,7 +138,9 @@ def _controls(
 
 def _control_notes(tables: list[pd.DataFrame], refused: dict[str, str], n: int) -> list[str]:
     notes = [f"The control '{name}' was not run. {why}" for name, why in refused.items()]
-    return notes + [f"Under '{t.control[0]}', {_unequal_n([n, t.n[0]])}" for t in tables if t.n[0] != n]
+    return notes + [
+        f"Under '{t.control[0]}', {_unequal_n([n, t.n[0]])}" for t in tables if t.n[0] != n
+    ]
 
 
 def score_controls(
@@ -125,9 +154,13 @@ def score_controls(
 _MOST_CCR = 20
 
 
-def _causes(states: States, profile: Profile, options: Options, basis: Array | None) -> pd.DataFrame:
-    table, (_, n, width) = profile.table.set_index("layer"), states.hidden.shape
-    most, rows = min(options.ccr + _MOST_CCR - 1, min(n - 1, width) - 2), {}
+def _causes(
+    states: States, profile: Profile, options: Options, basis: Array | None
+) -> pd.DataFrame:
+    table = profile.table.set_index("layer")
+    (_, n, width) = states.hidden.shape
+    most = min(options.ccr + _MOST_CCR - 1, min(n - 1, width) - 2)
+    rows = {}
     for layer in profile.masked:
         earlier = table.z[(table.index < layer) & ~table.index.isin(profile.masked)].dropna()
         earlier = earlier.drop(0) if 0 in earlier and len(earlier) > 1 else earlier
@@ -139,20 +172,37 @@ def _causes(states: States, profile: Profile, options: Options, basis: Array | N
     for order in range(options.ccr + 1, most + 1):
         if not (left := [layer for layer, row in rows.items() if "restoring_ccr" not in row]):
             break
-        ((_, again),) = _score_together(states, {"": replace(options, ccr=order, layers=left)}, basis)
+        ((_, again),) = _score_together(
+            states, {"": replace(options, ccr=order, layers=left)}, basis
+        )
         if isinstance(again, PGAError):  # nothing is left of these layers
             break
         for layer, z in zip(left, again.z, strict=True):
-            rows[layer] |= {"searched_to": order} | ({"restoring_ccr": order, "restored_z": z} if z > 0 else {})
-    names = ["layer", "z", "reference", "rho_fall", "null_rise", "restoring_ccr", "restored_z", "searched_to"]
-    return pd.DataFrame(rows.values(), columns=names).astype({"reference": "Int64", "restoring_ccr": "Int64"})
+            rows[layer] |= {"searched_to": order} | (
+                {"restoring_ccr": order, "restored_z": z} if z > 0 else {}
+            )
+    names = [
+        "layer",
+        "z",
+        "reference",
+        "rho_fall",
+        "null_rise",
+        "restoring_ccr",
+        "restored_z",
+        "searched_to",
+    ]
+    return pd.DataFrame(rows.values(), columns=names).astype(
+        {"reference": "Int64", "restoring_ccr": "Int64"}
+    )
 
 
 def _responsible(causes: pd.DataFrame, ccr: int) -> dict[int, range]:
     "Per masked layer, the components that had to go. Where no order helps, the first four that CCR leaves."
     last = causes.restoring_ccr.fillna(causes.searched_to.clip(upper=ccr + 4))
     return {
-        int(layer): range(ccr + 1, int(end) + 1) for layer, end in zip(causes.layer, last, strict=True) if end > ccr
+        int(layer): range(ccr + 1, int(end) + 1)
+        for layer, end in zip(causes.layer, last, strict=True)
+        if end > ccr
     }
 
 # %% ../../nbs/studies/56_diagnosing.ipynb #073d04f1
@@ -162,23 +212,31 @@ _BAND_COLUMNS = ["layer", "first", "last", "rho", "z"]
 def _bands(states: States, profile: Profile, options: Options) -> pd.DataFrame:
     if not (masked := profile.masked):
         return pd.DataFrame(columns=_BAND_COLUMNS)
-    directions, k = readout_spectrum(states._owner, options.readout).directions, options.k
+    directions = readout_spectrum(states._owner, options.readout).directions
+    k = options.k
     starts = np.array(sorted({*range(0, len(directions) - k + 1, k), len(directions) - k}))
-    layers, bases = (
-        layers_read_by(states, options.readout, options.site),
-        np.stack([directions[:, i : i + k] for i in starts]),
+    layers = layers_read_by(states, options.readout, options.site)
+    bases = np.stack([directions[:, i : i + k] for i in starts])
+    rhos = readout_rhos(
+        [layers[layer] for layer in masked], bases, options.ccr, torch_device(options.device)
     )
-    rhos = readout_rhos([layers[layer] for layer in masked], bases, options.ccr, torch_device(options.device))
     if options.null == "matched":
         profile = score_states(states, replace(options, layers=masked, null="uniform", bootstrap=0))
     null = profile.table.set_index("layer").loc[masked]
     z = (rhos - null[["null_mean"]].to_numpy()) / null[["null_std"]].to_numpy()
-    table = pd.MultiIndex.from_product([masked, starts + 1], names=["layer", "first"]).to_frame(index=False)
+    table = pd.MultiIndex.from_product([masked, starts + 1], names=["layer", "first"]).to_frame(
+        index=False
+    )
     return table.assign(last=table["first"] + k - 1, rho=rhos.ravel(), z=z.ravel())
 
 # %% ../../nbs/studies/56_diagnosing.ipynb #7fc68caf
 def diagnose(
-    model: Any, texts: Texts = "builtin", *, tokenizer: Any = None, basis: Any = None, **options: Any
+    model: Any,
+    texts: Texts = "builtin",
+    *,
+    tokenizer: Any = None,
+    basis: Any = None,
+    **options: Any,
 ) -> Diagnosis:
     """A model's profile under every control, the cause of each masked layer, and its behaviour.
 
@@ -187,13 +245,20 @@ def diagnose(
     """
     states, settled, basis = next(_open([model], texts, tokenizer, basis, options, sites=None))
     states = states if settled.site == "resid" else states._with_sites()
-    profile, controls = score_states(states, settled, basis), control_options(settled, states.hidden.shape[2])
+    profile = score_states(states, settled, basis)
+    controls = control_options(settled, states.hidden.shape[2])
     if basis is not None:  # it fixes both the subspace and its size
-        controls = {name: o for name, o in controls.items() if (o.k, o.readout) == (settled.k, settled.readout)}
+        controls = {
+            name: o
+            for name, o in controls.items()
+            if (o.k, o.readout) == (settled.k, settled.readout)
+        }
     if states._owner.tied:
         controls.pop(EMBEDDING_CONTROL, None)
     tables, refused = _controls(states, controls, basis)
-    robustness = pd.concat([_rows(AS_MEASURED, profile.table, len(states.contexts)), *tables], ignore_index=True)
+    robustness = pd.concat(
+        [_rows(AS_MEASURED, profile.table, len(states.contexts)), *tables], ignore_index=True
+    )
     robustness["asks"] = robustness.control.map(_asks)
     left_out: dict[str, str] = {}
 
@@ -212,7 +277,9 @@ def diagnose(
     found = (
         culprits.table(_subspace(states, settled, basis), entropy),
         part("loadings", culprits.loadings, pd.DataFrame(columns=LOADING_COLUMNS)),
-        part("bands", lambda: _bands(states, profile, settled), pd.DataFrame(columns=_BAND_COLUMNS)),
+        part(
+            "bands", lambda: _bands(states, profile, settled), pd.DataFrame(columns=_BAND_COLUMNS)
+        ),
         behaviour,
         part("attribution", culprits.attribution, _no_attribution()),
     )

@@ -33,11 +33,19 @@ _STEPS = ("target", "readout part", "complement part", "decoy", "PC1", "random")
 def _steps(hidden: Array, basis: Array, seed: int) -> Array:
     "The full step of each arm, (n, arms, d). A context's target is the next one, and its decoy the one after."
     step = np.roll(hidden, -1, axis=0) - hidden
-    inside, first = step @ basis @ basis.T, top_components(centre(hidden), 1)[:, 0]
+    inside = step @ basis @ basis.T
+    first = top_components(centre(hidden), 1)[:, 0]
     towards = np.where(step @ first < 0, -1, 1)[:, None] * first  # the kinder of its two signs
-    controls = [np.roll(hidden, -2, axis=0) - hidden, towards, np.random.default_rng(seed).normal(size=step.shape)]
+    controls = [
+        np.roll(hidden, -2, axis=0) - hidden,
+        towards,
+        np.random.default_rng(seed).normal(size=step.shape),
+    ]
     length = np.linalg.norm(step, axis=1, keepdims=True)
-    return np.stack([step, inside, step - inside, *(unit_rows(control) * length for control in controls)], axis=1)
+    return np.stack(
+        [step, inside, step - inside, *(unit_rows(control) * length for control in controls)],
+        axis=1,
+    )
 
 
 def _patched_predictions(
@@ -45,24 +53,40 @@ def _patched_predictions(
 ) -> Iterator[tuple[list[int], Rows]]:
     from pga_nbdev.models.patching import patcher
 
-    (count, n, width), ids = states.hidden.shape, states.contexts.ids
-    mean, steps = states.hidden.mean(1), _steps(states.hidden[layer], basis, seed)
+    (count, n, width) = states.hidden.shape
+    ids = states.contexts.ids
+    mean = states.hidden.mean(1)
+    steps = _steps(states.hidden[layer], basis, seed)
     random = null_bases(width, basis.shape[1], 1, seed)[0]
     layers = np.concatenate(
-        [np.tile(np.arange(count), len(_KEPT)), np.full(1 + len(_STEPS) * (len(_ALPHAS) - 1), layer)]
+        [
+            np.tile(np.arange(count), len(_KEPT)),
+            np.full(1 + len(_STEPS) * (len(_ALPHAS) - 1), layer),
+        ]
     )
-    split, tolerance = count * len(_KEPT), 2e-3 if states._owner.precision == "float32" else 3e-2
+    split = count * len(_KEPT)
+    tolerance = 2e-3 if states._owner.precision == "float32" else 3e-2
 
-    with states._owner.running() as adapter, progress_bar(len(missing), "Patching", "context") as bar:
+    with (
+        states._owner.running() as adapter,
+        progress_bar(len(missing), "Patching", "context") as bar,
+    ):
         patch = patcher(adapter, max(ids, key=len), tolerance)
 
         def one(i: int) -> Rows:
             own = states.hidden[:, i]
-            kept = [own @ basis @ basis.T, mean + (own - mean) @ basis @ basis.T, own @ random @ random.T]
+            kept = [
+                own @ basis @ basis.T,
+                mean + (own - mean) @ basis @ basis.T,
+                own @ random @ random.T,
+            ]
             moved = own[layer] + np.multiply.outer(_ALPHAS[1:], steps[i]).reshape(-1, width)
             final = patch(ids[i], layers, np.concatenate([*kept, own[None, layer], moved]))
-            log_probs = states.head.log_probs(np.concatenate([final, states.hidden[-1, [(i + 1) % n]]]), normed=True)
-            projected, unmoved = log_probs[:split], log_probs[split]
+            log_probs = states.head.log_probs(
+                np.concatenate([final, states.hidden[-1, [(i + 1) % n]]]), normed=True
+            )
+            projected = log_probs[:split]
+            unmoved = log_probs[split]
             bar.update()
             return {
                 "kl": ((unmoved - projected) @ np.exp(unmoved)).reshape(len(_KEPT), count),
@@ -72,7 +96,10 @@ def _patched_predictions(
 
         for start in range(0, len(missing), 16):
             rows = [one(i) for i in missing[start : start + 16]]
-            yield missing[start : start + 16], {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+            yield (
+                missing[start : start + 16],
+                {name: np.stack([row[name] for row in rows]) for name in rows[0]},
+            )
     states._owner.unload()
 
 # %% ../../nbs/studies/53_intervention.ipynb #4c99c73e
@@ -99,11 +126,18 @@ def intervene(states: States, options: Options, layer: int | None = None) -> Int
         [f"{key}-{i}" for i in range(n)],
         lambda missing: _patched_predictions(states, basis, layer, options.seed, missing),
     )
-    projection = pd.MultiIndex.from_product([_KEPT, range(count)], names=["arm", "layer"]).to_frame(index=False)
-    kl, agreement = pd.DataFrame(found["kl"].reshape(n, -1)), found["agreement"].reshape(n, -1).mean(0)
-    jsd = found["jsd"][found["jsd"][:, 0] > 1e-4]  # a target that already predicts the same gives no distance to cover
+    projection = pd.MultiIndex.from_product([_KEPT, range(count)], names=["arm", "layer"]).to_frame(
+        index=False
+    )
+    kl = pd.DataFrame(found["kl"].reshape(n, -1))
+    agreement = found["agreement"].reshape(n, -1).mean(0)
+    jsd = found["jsd"][
+        found["jsd"][:, 0] > 1e-4
+    ]  # a target that already predicts the same gives no distance to cover
     shift = pd.DataFrame(1 - jsd[:, [0] * len(_STEPS) + list(range(1, jsd.shape[1]))] / jsd[:, :1])
-    displacement = pd.MultiIndex.from_product([_ALPHAS, _STEPS], names=["alpha", "arm"]).to_frame(index=False)
+    displacement = pd.MultiIndex.from_product([_ALPHAS, _STEPS], names=["alpha", "arm"]).to_frame(
+        index=False
+    )
     return Interventions(
         projection.assign(kl=kl.mean(), kl_se=kl.sem(), agreement=agreement),
         displacement.assign(layer=layer, shift=shift.mean(), shift_se=shift.sem()),

@@ -24,10 +24,10 @@ from ..method.bootstrap import _drawn_layers
 from ..method.bootstrap import bootstrap as resample_scores
 from ..method.readout import Spectrum, fold_norm, gram_matrix
 from ..models._detached import whole_head
+from ..models._handle import ModelHandle
 from ..models.cache import Rows, cached_once, cached_rows
 from ..models.contexts import context_count
 from ..models.extraction import States, contexts_for, read_states
-from ..models.subject import Subject
 from ..models.texts import Texts, read_texts
 from ..results.profile import Profile
 from ._fisher import fisher_bases
@@ -35,16 +35,22 @@ from ._sources import holds_states, open_states
 from .arrays import _chosen, _took_draws, _with_jackknife, own_basis, profile_of
 
 # %% ../../nbs/studies/51_measurement.ipynb #a42a4d95
-def readout_spectrum(subject: Subject, readout: str = "raw") -> Spectrum:
+def readout_spectrum(subject: ModelHandle, readout: str = "raw") -> Spectrum:
     "The singular directions of one of a model's readouts."
 
     def compute() -> dict[str, Array]:
         if readout == "fisher":
-            raise PGAError("The Fisher readout differs by layer, and this analysis needs one readout for all.")
+            raise PGAError(
+                "The Fisher readout differs by layer, and this analysis needs one readout for all."
+            )
         head = whole_head(subject) if readout == "folded" else subject.head
         matrix = subject.embedding() if readout == "embedding" else head.unembedding
         gram = gram_matrix(matrix, centred=readout in ("centered", "folded"))
-        return vars(Spectrum.of(fold_norm(gram, head.gain, head.norm == "layer") if readout == "folded" else gram))
+        return vars(
+            Spectrum.of(
+                fold_norm(gram, head.gain, head.norm == "layer") if readout == "folded" else gram
+            )
+        )
 
     shelf = subject.shelf(f"spectra-{subject.precision}")
     if shelf and shelf.folder.exists() and not os.access(shelf.folder, os.W_OK):
@@ -56,12 +62,16 @@ def layers_read_by(states: States, readout: str, site: str = "resid") -> list[Ar
     "Each layer's states at a site, as this readout meets them."
     if site != "resid":
         return list(getattr(states._with_sites(), site))
-    return [*states.hidden[:-1], states.prenorm if readout in ("folded", "fisher") else states.hidden[-1]]
+    return [
+        *states.hidden[:-1],
+        states.prenorm if readout in ("folded", "fisher") else states.hidden[-1],
+    ]
 
 
 def _describe_states(states: States) -> dict[str, Any]:
     "Where states came from, for a run's record."
-    subject, checkpoint = states._owner, states._owner.checkpoint
+    subject = states._owner
+    checkpoint = states._owner.checkpoint
     if not subject.precision:  # arrays, of which nothing is known
         return {}
     return {
@@ -91,24 +101,43 @@ def _subspace(states: States, options: Options, basis: Array | None) -> Array:
 
 
 def _rescored(
-    states: States, options: Options, basis: Array | None, groups: int = 0, drawn: list[bool] | None = None
+    states: States,
+    options: Options,
+    basis: Array | None,
+    groups: int = 0,
+    drawn: list[bool] | None = None,
 ) -> dict[str, Array]:
     "`z` and `gap` of the bootstrap, or of a jackknife with so many `groups`. They are cached as they finish."
     options = options._at_width(states.hidden.shape[2])
-    names = ("k", "ccr", "n_null", "seed", "layers", "readout", "null", "site", "fisher_n", "fisher_tokens")
+    names = (
+        "k",
+        "ccr",
+        "n_null",
+        "seed",
+        "layers",
+        "readout",
+        "null",
+        "site",
+        "fisher_n",
+        "fisher_tokens",
+    )
     decisive = [getattr(options, name) for name in names]
     key = versioned(states.key(*decisive, _hash(basis), groups))
     device = torch_device(options.device)
 
     def compute(missing: list[int]) -> Iterator[tuple[list[int], Rows]]:
         layers, bases = _chosen(
-            layers_read_by(states, options.readout, options.site), _subspace(states, options, basis), options
+            layers_read_by(states, options.readout, options.site),
+            _subspace(states, options, basis),
+            options,
         )
         takes_draws = _drawn_layers(layers, options, device) if drawn is None else drawn
         with progress_bar(len(missing), "Intervals", "rescoring") as bar:
             for start in range(0, len(missing), size := max(5 if groups else 10, core_count())):
                 block = missing[start : start + size]
-                found = (jackknife if groups else resample_scores)(layers, bases, options, block, device, takes_draws)
+                found = (jackknife if groups else resample_scores)(
+                    layers, bases, options, block, device, takes_draws
+                )
                 bar.update(len(block))
                 yield block, {name: values.T for name, values in found.items()}
 
@@ -117,7 +146,9 @@ def _rescored(
     return {name: values.T for name, values in rows.items()}
 
 
-def resample_states(states: States, options: Options, basis: Array | None = None) -> dict[str, Array]:
+def resample_states(
+    states: States, options: Options, basis: Array | None = None
+) -> dict[str, Array]:
     "Bootstrap `z` and `gap`, (layers, resamples). Resamples are cached as they finish, so a stopped run goes on."
     return _rescored(states, options, basis)
 
@@ -129,7 +160,10 @@ def score_states(states: States, options: Options, basis: Array | None = None) -
     if basis is not None:
         run["settings"] = {"readout": "own basis", "basis_hash": _hash(basis)}
     profile = profile_of(
-        layers_read_by(states, options.readout, options.site), _subspace(states, options, basis), options, run
+        layers_read_by(states, options.readout, options.site),
+        _subspace(states, options, basis),
+        options,
+        run,
     )
     if not options.bootstrap:
         return profile
@@ -138,7 +172,7 @@ def score_states(states: States, options: Options, basis: Array | None = None) -
 
 # %% ../../nbs/studies/51_measurement.ipynb #d8b5b151
 def prepare_study(
-    subjects: Sequence[Subject],
+    subjects: Sequence[ModelHandle],
     texts: Texts,
     basis: Any = None,
     k: float | None = None,
@@ -146,7 +180,8 @@ def prepare_study(
     sites: bool | None = False,
 ) -> tuple[Iterator[States], Options, Array | None]:
     "Check everything. Gives each model's states, lazily, with the options and the basis to score them by."
-    options, checked = subjects[0].options, None
+    options = subjects[0].options
+    checked = None
     if basis is not None and options.readout != "raw":
         raise PGAError("A basis takes the place of the readout. Give one or the other.")
     read_texts(texts, options.column)
@@ -160,13 +195,24 @@ def prepare_study(
     for subject, contexts in pairs:
         subject.check(contexts)
         if all(ids == contexts.ids[0] for ids in contexts.ids):
-            raise PGAError("All the contexts are identical. If the texts share a prompt, raise --max-tokens past it.")
+            raise PGAError(
+                "All the contexts are identical. If the texts share a prompt, raise --max-tokens past it."
+            )
         options.check_shape(subject.shape[0], len(contexts), subject.shape[1])
-    return (read_states(*pair, sites=options.site != "resid" or sites) for pair in pairs), options, checked
+    return (
+        (read_states(*pair, sites=options.site != "resid" or sites) for pair in pairs),
+        options,
+        checked,
+    )
 
 
 def _open(
-    sources: Sequence[Any], texts: Any, tokenizer: Any, basis: Any, options: dict[str, Any], sites: bool | None = False
+    sources: Sequence[Any],
+    texts: Any,
+    tokenizer: Any,
+    basis: Any,
+    options: dict[str, Any],
+    sites: bool | None = False,
 ) -> Iterator[tuple[States, Options, Array | None]]:
     "For each model, or set of states: its states, and the options and the basis to score them by."
     unembedding = options.pop("unembedding", None)
@@ -174,19 +220,29 @@ def _open(
         yield from (open_states(source, texts, unembedding, basis, options) for source in sources)
         return
     if unembedding is not None or any(map(holds_states, sources)):
-        raise PGAError("Give either models or states, not both. unembedding= goes with arrays: a model has its own.")
-    subjects = [Subject(source, Options.of(options), tokenizer) for source in sources]
+        raise PGAError(
+            "Give either models or states, not both. unembedding= goes with arrays: a model has its own."
+        )
+    subjects = [ModelHandle(source, Options.of(options), tokenizer) for source in sources]
     each, settled, checked = prepare_study(subjects, texts, basis, options.get("k"), sites=sites)
     yield from ((states, settled._at_width(states.hidden.shape[2]), checked) for states in each)
 
 
 def measure_all(
-    models: Sequence[Any], texts: Texts = "builtin", *, tokenizer: Any = None, basis: Any = None, **options: Any
+    models: Sequence[Any],
+    texts: Texts = "builtin",
+    *,
+    tokenizer: Any = None,
+    basis: Any = None,
+    **options: Any,
 ) -> list[Profile]:
     "The profile of each model, on the same texts. The options are those of `measure`."
     if not isinstance(models, list | tuple) or not models:
-        raise PGAError("measure_all takes a list of one or more models. For a single model, use measure.")
-    subjects, profiles = [], []
+        raise PGAError(
+            "measure_all takes a list of one or more models. For a single model, use measure."
+        )
+    subjects = []
+    profiles = []
     for states, settled, checked in _open(models, texts, tokenizer, basis, options):
         subjects.append(states.subject)
         profiles.append(score_states(states, settled, checked))

@@ -18,8 +18,8 @@ import torch
 
 from ..core.errors import PGAError
 from ..core.options import Options
+from ..models._handle import ModelHandle
 from ..models.contexts import context_count
-from ..models.subject import Subject
 from ..models.texts import Texts
 from .arrays import profile_of
 from .measurement import _subspace, layers_read_by, prepare_study
@@ -30,9 +30,12 @@ if TYPE_CHECKING:
 # %% ../../nbs/studies/58_monitoring.ipynb #9573de13
 @contextmanager
 def _random_states_kept() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()
+    python = random.getstate()
+    numpy = np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        with torch.random.fork_rng(
+            devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        ):
             yield
     finally:
         random.setstate(python)
@@ -40,7 +43,12 @@ def _random_states_kept() -> Iterator[None]:
 
 
 def monitor(
-    model: Any, texts: Texts = "builtin", *, tokenizer: Any = None, basis: Any = None, **options: Any
+    model: Any,
+    texts: Texts = "builtin",
+    *,
+    tokenizer: Any = None,
+    basis: Any = None,
+    **options: Any,
 ) -> dict[str, float]:
     """`pga/z_layer_0` … `pga/z_layer_L`, `pga/min_z` and `pga/masked_layers` of a loaded model, as it is now.
 
@@ -49,10 +57,15 @@ def monitor(
     given = Options.of({"device": "cpu"} | options)
     given = replace(given, n=given.n or min(200, context_count(texts, given)))
     with _random_states_kept():
-        (states,), given, basis = prepare_study([Subject(model, given, tokenizer)], texts, basis, options.get("k"))
+        (states,), given, basis = prepare_study(
+            [ModelHandle(model, given, tokenizer)], texts, basis, options.get("k")
+        )
         given = given._at_width(states.hidden.shape[2])
         profile = profile_of(
-            layers_read_by(states, given.readout, given.site), _subspace(states, given, basis), given, {}
+            layers_read_by(states, given.readout, given.site),
+            _subspace(states, given, basis),
+            given,
+            {},
         )
     z = profile.table.set_index("layer").z.dropna()
     by_layer = {f"pga/z_layer_{layer}": float(value) for layer, value in z.items()}
@@ -66,8 +79,14 @@ def plot_history(history: Iterable[Mapping[str, Any]], ax: "Axes | None" = None)
 
     table = pd.DataFrame([dict(entry) for entry in history if "pga/min_z" in entry])
     if "step" not in table:
-        raise PGAError("The history holds no scores with a step. Keep each as {'step': step, **pga.monitor(...)}.")
-    grid = table.set_index("step").filter(like="pga/z_layer_").rename(columns=lambda name: int(name.split("_")[-1]))
+        raise PGAError(
+            "The history holds no scores with a step. Keep each as {'step': step, **pga.monitor(...)}."
+        )
+    grid = (
+        table.set_index("step")
+        .filter(like="pga/z_layer_")
+        .rename(columns=lambda name: int(name.split("_")[-1]))
+    )
     with theme():
         ax = axes_or_new(ax)
         draw_heat_map(grid.T.sort_index(ascending=False).rename_axis("layer"), ax)

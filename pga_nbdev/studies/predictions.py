@@ -35,7 +35,11 @@ from .measurement import readout_spectrum
 def _divergences(states: States, layer: int) -> dict[str, Array]:
     "The pairwise `jsd` and each `entropy` of a layer's lens, summed over stretches of the vocabulary."
     head = states.head
-    normed = states.hidden[layer] if layer == len(states.hidden) - 1 else head.normalise(states.hidden[layer])
+    normed = (
+        states.hidden[layer]
+        if layer == len(states.hidden) - 1
+        else head.normalise(states.hidden[layer])
+    )
     n = len(normed)
     sums = {"jsd": np.zeros(n * (n - 1) // 2), "entropy": np.zeros(n)}
     stretches = _stretches(head, n)
@@ -52,7 +56,9 @@ def final_divergences(states: States) -> tuple[Array, Array]:
     whole_head(states._owner)
 
     found = cached_once(
-        states._owner.shelf("jsd"), versioned(states.key()), lambda: _divergences(states, len(states.hidden) - 1)
+        states._owner.shelf("jsd"),
+        versioned(states.key()),
+        lambda: _divergences(states, len(states.hidden) - 1),
     )
     return found["jsd"], found["entropy"]
 
@@ -68,7 +74,9 @@ def behaviour_table(states: States, ccr: int = 1) -> pd.DataFrame:
             return np.nan, np.nan
 
     scores = in_threads(score, states.hidden, most=layers_at_once(2 * len(entropy)))
-    return logit_lens(states.hidden, states.head).join(pd.DataFrame(scores, columns=["jsd_pga", "jsd_pga_partial"]))
+    return logit_lens(states.hidden, states.head).join(
+        pd.DataFrame(scores, columns=["jsd_pga", "jsd_pga_partial"])
+    )
 
 # %% ../../nbs/studies/52_predictions.ipynb #f8ab0755
 def commitment(states: States) -> pd.DataFrame:
@@ -79,28 +87,46 @@ def commitment(states: States) -> pd.DataFrame:
     return pd.DataFrame({"layer": layers, "commitment": rhos})
 
 # %% ../../nbs/studies/52_predictions.ipynb #ac1ed332
-def orthogonal_table(states: States, options: Options, depths: Sequence[float] = (0.25, 0.5, 0.75, 1)) -> pd.DataFrame:
+def orthogonal_table(
+    states: States, options: Options, depths: Sequence[float] = (0.25, 0.5, 0.75, 1)
+) -> pd.DataFrame:
     "Orthogonal PGA at the layers ⌊depth · L⌋, with the readout's `coverage` of W_U."
-    spectrum, jsd, rows = readout_spectrum(states._owner, options.readout), final_divergences(states)[0], []
+    spectrum = readout_spectrum(states._owner, options.readout)
+    jsd = final_divergences(states)[0]
+    rows = []
     null = null_bases(states.hidden.shape[2], options.k, options.n_null, options.seed)
     for depth in depths:
         layer = int(depth * (len(states.hidden) - 1))
-        found = orthogonal_pga(correct(states.hidden[layer], options.ccr), spectrum.top(options.k), null, jsd)
-        rows.append({"depth": depth, "layer": layer, "coverage": spectrum.coverage(options.k), **found})
+        found = orthogonal_pga(
+            correct(states.hidden[layer], options.ccr), spectrum.top(options.k), null, jsd
+        )
+        rows.append(
+            {"depth": depth, "layer": layer, "coverage": spectrum.coverage(options.k), **found}
+        )
     return pd.DataFrame(rows).assign(exceeds=lambda table: (table.ortho > table.p95).astype(int))
 
 
 def shuffled(contexts: Contexts, seed: int = 0) -> Contexts:
     "The same contexts with their tokens in random order. The first token stays, as it may be a BOS."
     rng = np.random.default_rng(seed)
-    return replace(contexts, ids=[[ids[0], *rng.permutation(ids[1:]).tolist()] for ids in contexts.ids])
+    return replace(
+        contexts, ids=[[ids[0], *rng.permutation(ids[1:]).tolist()] for ids in contexts.ids]
+    )
 
 
-def content_difference(first: States, second: States, options: Options, permutations: int = 1000) -> dict[str, float]:
+def content_difference(
+    first: States, second: States, options: Options, permutations: int = 1000
+) -> dict[str, float]:
     "JSD-PGA at the last layer of one group of contexts less that of another, equally large, from the same model."
     if len(first.contexts) != len(second.contexts):
-        raise PGAError(f"The groups must be equal in size, and have {len(first.contexts)} and {len(second.contexts)}.")
+        raise PGAError(
+            f"The groups must be equal in size, and have {len(first.contexts)} and {len(second.contexts)}."
+        )
     last = np.concatenate([first.hidden[-1:], second.hidden[-1:]], axis=1)
-    both = replace(first, hidden=last, contexts=replace(first.contexts, ids=first.contexts.ids + second.contexts.ids))
+    both = replace(
+        first,
+        hidden=last,
+        contexts=replace(first.contexts, ids=first.contexts.ids + second.contexts.ids),
+    )
     distances = cosine_distances(correct(last[0], options.ccr))
     return group_difference(distances, *final_divergences(both), permutations, options.seed)

@@ -39,22 +39,33 @@ def landmark_intervals(states: States, options: Options, resamples: int) -> pd.D
     return chosen.merge(table.assign(**percentile_intervals(resample_states(states, options))))
 
 # %% ../../nbs/studies/54_stability.ipynb #28b98c2e
-def sample_sizes(pool: States, options: Options, sizes: Sequence[int], repeats: int = 5) -> pd.DataFrame:
+def sample_sizes(
+    pool: States, options: Options, sizes: Sequence[int], repeats: int = 5
+) -> pd.DataFrame:
     "The mean and standard deviation of z at the landmarks, over `repeats` subsets of each size."
     if max(sizes) >= (count := len(pool.contexts)):
-        raise PGAError(f"The pool of {count} contexts must be larger than the largest subset, {max(sizes)}.")
-    chosen, rng = landmarks(score_states(pool, options).table)[["role", "layer"]], np.random.default_rng(options.seed)
+        raise PGAError(
+            f"The pool of {count} contexts must be larger than the largest subset, {max(sizes)}."
+        )
+    chosen = landmarks(score_states(pool, options).table)[["role", "layer"]]
+    rng = np.random.default_rng(options.seed)
     options = replace(options, layers=chosen.layer.tolist())
-    subsets = [rng.choice(count, size, replace=False).tolist() for size in sizes for _ in range(repeats)]
-    found = pd.concat([score_states(pool.select(rows), options).table.assign(size=len(rows)) for rows in subsets])
+    subsets = [
+        rng.choice(count, size, replace=False).tolist() for size in sizes for _ in range(repeats)
+    ]
+    found = pd.concat(
+        [score_states(pool.select(rows), options).table.assign(size=len(rows)) for rows in subsets]
+    )
     summary = found.groupby(["layer", "size"]).z.agg(z_mean="mean", z_std="std").reset_index()
     return chosen.merge(summary).assign(pool=count)
 
 
 def mantel_table(states: States, options: Options, permutations: int = 1000) -> pd.DataFrame:
     "Per layer, the Mantel test of the readout against the full space, and the same for one random subspace."
-    readout, rows = readout_spectrum(states._owner, options.readout).top(options.k), []
-    random, device = null_bases(len(readout), options.k, 1, options.seed)[0], torch_device(options.device)
+    readout = readout_spectrum(states._owner, options.readout).top(options.k)
+    rows = []
+    random = null_bases(len(readout), options.k, 1, options.seed)[0]
+    device = torch_device(options.device)
     for layer, hidden in enumerate(states.hidden):
         try:
             corrected = correct(hidden, options.ccr)
@@ -62,7 +73,8 @@ def mantel_table(states: States, options: Options, permutations: int = 1000) -> 
             continue
         full = cosine_distances(corrected)
         tests = [
-            mantel(full, cosine_distances(corrected @ b), permutations, options.seed, device) for b in (readout, random)
+            mantel(full, cosine_distances(corrected @ b), permutations, options.seed, device)
+            for b in (readout, random)
         ]
         rows.append((layer, *tests[0], *tests[1]))
     return pd.DataFrame(rows, columns=["layer", "rho", "p", "random_rho", "random_p"])

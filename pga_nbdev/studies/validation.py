@@ -17,52 +17,77 @@ from ..core.options import Options
 from ..method.jsd import pairwise_jsd
 from ..method.processes import HiddenMarkov, MarkovChain
 from ..method.ranks import cosine_distances, spearman, unit_rows
+from ..models._handle import ModelHandle
 from ..models.contexts import Contexts
 from ..models.extraction import States, read_states
-from ..models.subject import Subject
 from .arrays import subspace_pga
 
 # %% ../../nbs/studies/55_validation.ipynb #67aee989
-_LENGTH, _WIDTH, _DEPTH, _BATCH = 32, 32, 2, 32
+_LENGTH = 32
+_WIDTH = 32
+_DEPTH = 2
+_BATCH = 32
 
 
-def _before_and_after(process: Any, symbols: int, steps: int, n: int, seed: int) -> tuple[Array, dict[str, States]]:
+def _before_and_after(
+    process: Any, symbols: int, steps: int, n: int, seed: int
+) -> tuple[Array, dict[str, States]]:
     "Held-out sequences, and their states in a tiny transformer before and after it is trained on the process."
     from pga_nbdev.models.training import new_model, train
 
-    rng, model = np.random.default_rng([seed, 1]), new_model(symbols, _WIDTH, _DEPTH, _LENGTH + 1, seed)
-    held_out, found = process.sample(n, _LENGTH, rng), {}
+    rng = np.random.default_rng([seed, 1])
+    model = new_model(symbols, _WIDTH, _DEPTH, _LENGTH + 1, seed)
+    held_out = process.sample(n, _LENGTH, rng)
+    found = {}
     # One symbol longer than those measured, so that the measured position is trained too.
     batches = iter(process.sample(steps * _BATCH, _LENGTH + 1, rng).reshape(steps, _BATCH, -1))
     contexts = Contexts(held_out.tolist(), list(range(n)), "a synthetic process", "")
-    found["untrained"] = read_states(Subject(model, Options()), contexts)
+    found["untrained"] = read_states(ModelHandle(model, Options()), contexts)
     train(model, batches.__next__, steps)
-    found["trained"] = read_states(Subject(model, Options()), contexts)
+    found["trained"] = read_states(ModelHandle(model, Options()), contexts)
     return held_out, found
 
 # %% ../../nbs/studies/55_validation.ipynb #0e7779da
-def validate_hmm(states: int, seed: int = 0, steps: int = 600, n: int = 500) -> tuple[dict[str, float], pd.DataFrame]:
+def validate_hmm(
+    states: int, seed: int = 0, steps: int = 600, n: int = 500
+) -> tuple[dict[str, float], pd.DataFrame]:
     "Scores for one random HMM, and per held-out sequence, the `exact` belief and a linear `read` of it from the model."
     process = HiddenMarkov.random(states, np.random.default_rng(seed))
     sequences, models = _before_and_after(process, process.emission.shape[1], steps, n, seed)
-    beliefs, exact = process.beliefs(sequences), process.predictions(sequences)
+    beliefs = process.beliefs(sequences)
+    exact = process.predictions(sequences)
     jsd = pairwise_jsd(exact)
     scores = {"exact": spearman(cosine_distances(beliefs), jsd)}
     for name, found in models.items():
         final = found.hidden[-1]
         scores[name] = spearman(cosine_distances(final), jsd)
-        scores[f"z_{name}"] = subspace_pga(final, found.unembedding, k=states, ccr=0, seed=seed).table.z.item()
-        scores[f"kl_{name}"] = (exact * (np.log(exact) - found.head.log_probs(final, normed=True))).sum(1).mean()
-    features, read = np.c_[models["trained"].hidden[-1], np.ones(n)], np.empty_like(beliefs)
-    for half in (np.arange(n) % 2 == 0, np.arange(n) % 2 == 1):  # each half is read by a map fitted on the other
-        read[half] = features[half] @ np.linalg.lstsq(features[~half], beliefs[~half], rcond=1e-4)[0]
-    scores["belief_r2"] = 1 - ((read - beliefs) ** 2).sum() / ((beliefs - beliefs.mean(0)) ** 2).sum()
-    return scores, pd.DataFrame(beliefs).add_prefix("exact_").join(pd.DataFrame(read).add_prefix("read_"))
+        scores[f"z_{name}"] = subspace_pga(
+            final, found.unembedding, k=states, ccr=0, seed=seed
+        ).table.z.item()
+        scores[f"kl_{name}"] = (
+            (exact * (np.log(exact) - found.head.log_probs(final, normed=True))).sum(1).mean()
+        )
+    features = np.c_[models["trained"].hidden[-1], np.ones(n)]
+    read = np.empty_like(beliefs)
+    for half in (
+        np.arange(n) % 2 == 0,
+        np.arange(n) % 2 == 1,
+    ):  # each half is read by a map fitted on the other
+        read[half] = (
+            features[half] @ np.linalg.lstsq(features[~half], beliefs[~half], rcond=1e-4)[0]
+        )
+    scores["belief_r2"] = (
+        1 - ((read - beliefs) ** 2).sum() / ((beliefs - beliefs.mean(0)) ** 2).sum()
+    )
+    return scores, pd.DataFrame(beliefs).add_prefix("exact_").join(
+        pd.DataFrame(read).add_prefix("read_")
+    )
 
 
 def validate_markov(order: int, seed: int = 0, steps: int = 600, n: int = 500) -> dict[str, float]:
     "The adjusted Rand index between k-means clusters of the final states and the last `order` symbols."
-    cluster, metrics = require("sklearn.cluster", "paper"), require("sklearn.metrics", "paper")
+    cluster = require("sklearn.cluster", "paper")
+    metrics = require("sklearn.metrics", "paper")
     process = MarkovChain.random(order, np.random.default_rng(seed))
     sequences, models = _before_and_after(process, process.table.shape[1], steps, n, seed)
     truth = process.histories(sequences)
