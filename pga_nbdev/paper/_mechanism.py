@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['ANALYSES']
 
-# %% ../../nbs/paper/88_mechanism.ipynb #3c88e7e2
+# %% ../../nbs/paper/88_mechanism.ipynb #bfad4b41
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
-from ..method._attribution import principal_directions
-from ..models.extraction import States
+from ..method._attribution import context_features, principal_directions, tracking
+from ..models.extraction import States, read_states
 from ..reproduction._analyses import Analysis
 from ..reproduction._jobs import Job
 from ..studies._ablation import edit_effects, removal_edits, rotation_edits, subspaces
@@ -21,7 +22,7 @@ from ..studies.diagnosing import _causes, _responsible
 from ..studies.measurement import readout_spectrum, score_states
 from ..studies.predictions import final_divergences
 
-# %% ../../nbs/paper/88_mechanism.ipynb #1a42f7f8
+# %% ../../nbs/paper/88_mechanism.ipynb #8187dd3d
 def _suspects(job: Job) -> tuple[States, int, list[int], float]:
     "The states, the late inner layer with the lowest z, the components to study there, and that z."
     states = job.states()
@@ -43,6 +44,27 @@ def _writers(job: Job) -> pd.DataFrame:
     return parts.assign(z=z, suspect=parts.component.isin(numbers).astype(int)).merge(
         culprits.attribution()
     )
+
+
+def _cut_states(job: Job) -> States:
+    "The states of the same contexts, each cut at a random length of 8 tokens or more."
+    (contexts,) = job.contexts()
+    rng = np.random.default_rng(job.options.seed)
+    ids = [ids[: rng.integers(min(8, len(ids)), len(ids) + 1)] for ids in contexts.ids]
+    return read_states(job.subject, replace(contexts, ids=ids))
+
+
+def _tracks(job: Job) -> pd.DataFrame:
+    states, layer, numbers, _ = _suspects(job)
+    directions = principal_directions(states.hidden[layer], numbers[-1])
+    cut = _cut_states(job)
+    features = context_features(cut.contexts.ids, final_divergences(cut)[1])
+    rows = [
+        {"layer": layer, "component": number, "suspect": int(number in numbers)}
+        | tracking(cut.hidden[layer] @ direction, features)
+        for number, direction in enumerate(directions.T, 1)
+    ]
+    return pd.DataFrame(rows)
 
 
 def _sites(job: Job) -> pd.DataFrame:
@@ -108,4 +130,5 @@ _SETTLING = Analysis(
     work=(("texts", "settling"),),
     passes=_settling,
 )
-ANALYSES = [_WRITERS, _SITES, _EDITS, _SETTLING]
+_TRACKS = Analysis("tracks", "mechanism", _tracks, work=(("texts", "cuts"),), passes=_cut_states)
+ANALYSES = [_WRITERS, _SITES, _TRACKS, _EDITS, _SETTLING]
