@@ -1,7 +1,7 @@
 website:
   sidebar:
     contents:
-      - index.ipynb
+      - tour.ipynb
       - { section: Foundations, contents: core/*.ipynb }
       - { section: The method, contents: method/*.ipynb }
       - { section: Models and texts, contents: models/*.ipynb }
