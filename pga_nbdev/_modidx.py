@@ -860,6 +860,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'pga_nbdev/results/report.py')},
             'pga_nbdev.results.theme': { 'pga_nbdev.results.theme._font_with': ( 'results/theme.html#_font_with',
                                                                                  'pga_nbdev/results/theme.py'),
+                                         'pga_nbdev.results.theme._legend_label': ( 'results/theme.html#_legend_label',
+                                                                                    'pga_nbdev/results/theme.py'),
                                          'pga_nbdev.results.theme._make_legible': ( 'results/theme.html#_make_legible',
                                                                                     'pga_nbdev/results/theme.py'),
                                          'pga_nbdev.results.theme.figure_bytes': ( 'results/theme.html#figure_bytes',

@@ -112,11 +112,10 @@ def draw_overlay(profiles: Sequence[Profile], ax: Axes | None = None) -> Axes:
         colours: list[str] = []
         for profile, name in zip(profiles, distinct_names(profiles), strict=True):
             style = model_style(name, profile.run.get("width", 0))
-            dashes = ["-", "--", ":", "-."][colours.count(style["color"]) % 4]
+            if repeats := colours.count(style["color"]):
+                style["linestyle"] = ["-", "--", ":", "-."][repeats % 4]
             colours.append(style["color"])
-            _plot_z(
-                ax, profile.table.layer / max(profile.depth, 1), profile, linestyle=dashes, **style
-            )
+            _plot_z(ax, profile.table.layer / max(profile.depth, 1), profile, **style)
         zero_line(ax)
         ax.set(xlabel="relative depth", ylabel="Subspace PGA z")
         ax.legend()
