@@ -14,7 +14,7 @@ from helpers import FLAGS, SMALL, save_model
 from stand_in_hub import stand_in_hub
 
 import pga_nbdev as pga
-from pga_nbdev.app import cli
+from pga_nbdev.app._flags import SHARED
 from pga_nbdev.core.options import Options
 
 
@@ -41,12 +41,9 @@ def test_every_format_gives_pythons_numbers(pga_command, folder, tmp_path):
 
 
 def test_python_and_the_command_line_share_their_defaults():
-    flags, arguments = (
-        inspect.signature(cli._shared).parameters,
-        inspect.signature(pga.measure).parameters,
-    )
+    arguments = inspect.signature(pga.measure).parameters
     for field in (field for field in fields(Options) if field.name not in ("n", "k", "cache")):
-        assert flags[field.name].default == arguments[field.name].default == field.default
+        assert SHARED[field.name].default == arguments[field.name].default == field.default
 
 
 def test_several_models_and_a_basis(pga_command, folder, other_folder, tmp_path):
