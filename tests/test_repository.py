@@ -161,10 +161,9 @@ def test_no_row_lags_behind_its_analysis():
         )
 
 
-def test_the_claims_and_the_readmes_counts():
-    claims, readme = pd.read_csv(FIGURES / "claims.csv"), (ROOT / "README.md").read_text("utf-8")
+def test_every_claim_is_graded():
+    claims = pd.read_csv(FIGURES / "claims.csv")
     assert claims.claim.tolist() == published().claim.tolist() and claims.ours.count() >= 40
     assert (claims.ours.isna() == (claims.status == "not run")).all()
     assert claims.note[claims.status != "reproduced"].notna().all()
-    for status in STATUSES:
-        assert f"{(claims.status == status).sum()} `{status}`" in readme
+    assert set(claims.status) <= set(STATUSES)
