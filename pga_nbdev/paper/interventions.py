@@ -12,20 +12,28 @@ from matplotlib.figure import Figure
 from ..reproduction._analyses import Analysis, needs_for
 from ..reproduction._jobs import Job
 from ..results.theme import new_figure, short_name, zero_line
-from ..studies.intervention import intervene
+from ..studies.intervention import _displace, _project
 
 # %% ../../nbs/paper/83_interventions.ipynb #b2f60f68
 def _displacement(job: Job) -> pd.DataFrame:
-    return intervene(job.states(), job.options).displacement
+    return _displace(job.states(), job.options)
 
 
 def _projection(job: Job) -> pd.DataFrame:
-    return intervene(job.states(), job.options).projection
+    return _project(job.states(), job.options)
 
 
-_WORK = (("texts", "interventions"),)
-DISPLACEMENT = Analysis("displacement", "interventions", _displacement, work=_WORK)
-PROJECTION = Analysis("projection", "interventions", _projection, work=_WORK)
+DISPLACEMENT = Analysis(
+    "displacement",
+    "interventions",
+    _displacement,
+    version=2,
+    work=(("texts", "displacement"),),
+    passes=_displacement,
+)
+PROJECTION = Analysis(
+    "projection", "interventions", _projection, work=(("texts", "projection"),), passes=_projection
+)
 ANALYSES = [DISPLACEMENT, PROJECTION]
 needs = needs_for(ANALYSES)
 
@@ -41,7 +49,7 @@ def intervention_figure(displacement: pd.DataFrame, projection: pd.DataFrame) ->
     figure = new_figure(3.1 * len(groups) + 2, 5.8)
     axes = figure.subplots(2, len(groups), squeeze=False, sharey="row")
     for (top, bottom), (model, moved) in zip(axes.T, groups, strict=True):
-        for marker, (arm, rows) in zip("os^Dvx", moved.groupby("arm", sort=False), strict=True):
+        for marker, (arm, rows) in zip("os^Dvx", moved.groupby("arm", sort=False), strict=False):
             top.errorbar(rows.alpha, rows["shift"], rows.shift_se, marker=marker, label=arm)
         for marker, (arm, rows) in zip(
             "os^", projection[projection.model == model].groupby("arm", sort=False), strict=False

@@ -17,27 +17,34 @@ from ..results.theme import GREY, footer, new_figure
 from ..studies.validation import validate_hmm, validate_markov
 
 # %% ../../nbs/paper/78_synthetic.ipynb #bd2d3480
+_PROCESSES = [("HMM", 3), ("HMM", 5), ("HMM", 8), ("Markov", 1), ("Markov", 2), ("Markov", 3)]
+
+
+def _steps(job: Job, size: int) -> int:
+    "The largest process is trained for the setting's `steps`, and the others in proportion."
+    return max(1, job.number("steps") * size // 8)
+
+
 def _scores(job: Job) -> pd.DataFrame:
-    sizes = {"steps": job.number("steps"), "n": job.number("n")}
+    n = job.number("n")
     rows = []
     for seed in range(job.number("seeds")):
-        rows += [
-            {"process": "HMM", "size": m, "seed": seed, **validate_hmm(m, seed, **sizes)[0]}
-            for m in (3, 5, 8)
-        ]
-        rows += [
-            {"process": "Markov", "size": m, "seed": seed, **validate_markov(m, seed, **sizes)}
-            for m in (1, 2, 3)
-        ]
+        for process, size in _PROCESSES:
+            steps = _steps(job, size)
+            if process == "HMM":
+                scores = validate_hmm(size, seed, steps, n)[0]
+            else:
+                scores = validate_markov(size, seed, steps, n)
+            rows.append({"process": process, "size": size, "seed": seed, "steps": steps, **scores})
     return pd.DataFrame(rows)
 
 
 def _beliefs(job: Job) -> pd.DataFrame:
-    return validate_hmm(3, 0, job.number("steps"), 2 * job.number("n"))[1].round(4)
+    return validate_hmm(3, 0, _steps(job, 3), 2 * job.number("n"))[1].round(4)
 
 
-SCORES = Analysis("synthetic", "synthetic", _scores, keys=("seeds", "steps"), work=())
-BELIEFS = Analysis("beliefs", "synthetic", _beliefs, keys=("steps",), work=())
+SCORES = Analysis("synthetic", "synthetic", _scores, 2, keys=("seeds", "steps"), work=())
+BELIEFS = Analysis("beliefs", "synthetic", _beliefs, 2, keys=("steps",), work=())
 ANALYSES = [SCORES, BELIEFS]
 needs = needs_for(ANALYSES)
 

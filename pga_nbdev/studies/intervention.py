@@ -6,7 +6,7 @@
 __all__ = ['Interventions', 'intervene']
 
 # %% ../../nbs/studies/53_intervention.ipynb #6b0f485d
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,126 +19,157 @@ from ..core.options import Options
 from ..method.correction import centre, top_components
 from ..method.jsd import jsd_between
 from ..method.nulls import null_bases
-from ..method.ranks import unit_rows
 from ..models.cache import Rows, cached_rows
 from ..models.extraction import States
 from .measurement import readout_spectrum, score_states
 
-# %% ../../nbs/studies/53_intervention.ipynb #5f98b232
-_ALPHAS = (0.0, 0.25, 0.5, 0.75, 1.0)
-_KEPT = ("readout", "readout and mean", "random subspace")
-_STEPS = ("target", "readout part", "complement part", "decoy", "PC1", "random")
+# %% ../../nbs/studies/53_intervention.ipynb #4c99c73e
+_Predict = Callable[[Array, Array], Array]  # from layers and states, to log probabilities
 
 
-def _steps(hidden: Array, basis: Array, seed: int) -> Array:
-    "The full step of each arm, (n, arms, d). A context's target is the next one, and its decoy the one after."
-    step = np.roll(hidden, -1, axis=0) - hidden
-    inside = step @ basis @ basis.T
-    first = top_components(centre(hidden), 1)[:, 0]
-    towards = np.where(step @ first < 0, -1, 1)[:, None] * first  # the kinder of its two signs
-    controls = [
-        np.roll(hidden, -2, axis=0) - hidden,
-        towards,
-        np.random.default_rng(seed).normal(size=step.shape),
-    ]
-    length = np.linalg.norm(step, axis=1, keepdims=True)
-    return np.stack(
-        [step, inside, step - inside, *(unit_rows(control) * length for control in controls)],
-        axis=1,
-    )
-
-
-def _patched_predictions(
-    states: States, basis: Array, layer: int, seed: int, missing: list[int]
-) -> Iterator[tuple[list[int], Rows]]:
+def _each_context(states: States, key: str, score: Callable[[int, _Predict], Rows]) -> Rows:
+    "`score(i, predict)` for each context i, where `predict` patches that context."
     from pga_nbdev.models.patching import patcher
 
-    (count, n, width) = states.hidden.shape
+    owner = states._owner
     ids = states.contexts.ids
+    tolerance = 2e-3 if owner.precision == "float32" else 3e-2
+
+    def compute(missing: list[int]) -> Iterator[tuple[list[int], Rows]]:
+        with owner.running() as adapter, progress_bar(len(missing), "Patching", "context") as bar:
+            patch = patcher(adapter, max(ids, key=len), tolerance)
+
+            def predictor(i: int) -> _Predict:
+                return lambda at, new: states.head.log_probs(patch(ids[i], at, new), normed=True)
+
+            for start in range(0, len(missing), 16):
+                chunk = missing[start : start + 16]
+                rows = [score(i, predictor(i)) for i in chunk]
+                bar.update(len(chunk))
+                yield chunk, {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        owner.unload()
+
+    keys = [f"{versioned(key)}-{i}" for i in range(len(ids))]
+    return cached_rows(owner.shelf("interventions"), keys, compute)
+
+
+def _subspaces(states: States, options: Options) -> tuple[Array, Array]:
+    "The readout, and a random subspace of its size. Each is (d, k)."
+    readout = readout_spectrum(states._owner, options.readout).top(options.k).astype(np.float32)
+    return readout, null_bases(len(readout), readout.shape[1], 1, options.seed)[0]
+
+# %% ../../nbs/studies/53_intervention.ipynb #6e1de55d
+_KEPT = ("readout", "readout and mean", "random subspace")
+
+
+def _project(states: States, options: Options) -> pd.DataFrame:
+    "For each arm and layer, the mean KL from the model's prediction, and the top-1 agreement."
+    count = len(states.hidden)
+    readout, random = _subspaces(states, options)
     mean = states.hidden.mean(1)
-    steps = _steps(states.hidden[layer], basis, seed)
-    random = null_bases(width, basis.shape[1], 1, seed)[0]
-    layers = np.concatenate(
-        [
-            np.tile(np.arange(count), len(_KEPT)),
-            np.full(1 + len(_STEPS) * (len(_ALPHAS) - 1), layer),
+    layers = np.append(np.tile(np.arange(count), len(_KEPT)), 0)  # the last patch changes nothing
+
+    def score(i: int, predict: _Predict) -> Rows:
+        own = states.hidden[:, i]
+        kept = [
+            own @ readout @ readout.T,
+            mean + (own - mean) @ readout @ readout.T,
+            own @ random @ random.T,
         ]
+        log_probs = predict(layers, np.concatenate([*kept, own[:1]]))
+        unchanged = log_probs[-1]
+        return {
+            "kl": (unchanged - log_probs[:-1]) @ np.exp(unchanged),
+            "agreement": log_probs[:-1].argmax(1) == unchanged.argmax(),
+        }
+
+    key = states.key("projection", options.readout, options.k, options.seed)
+    found = _each_context(states, key, score)
+    kl = pd.DataFrame(found["kl"])
+    arms = pd.MultiIndex.from_product([_KEPT, range(count)], names=["arm", "layer"])
+    return arms.to_frame(index=False).assign(
+        kl=kl.mean(), kl_se=kl.sem(), agreement=found["agreement"].mean(0)
     )
-    split = count * len(_KEPT)
-    tolerance = 2e-3 if states._owner.precision == "float32" else 3e-2
 
-    with (
-        states._owner.running() as adapter,
-        progress_bar(len(missing), "Patching", "context") as bar,
-    ):
-        patch = patcher(adapter, max(ids, key=len), tolerance)
+# %% ../../nbs/studies/53_intervention.ipynb #ec41f5f2
+def _as_long_as(steps: Array, others: Array) -> Array:
+    "Each step, scaled to the length of its fellow in `others`. A step of length 0 stays so."
+    lengths = np.linalg.norm(steps, axis=1, keepdims=True)
+    wanted = np.linalg.norm(others, axis=1, keepdims=True)
+    return np.asarray(steps * wanted / np.where(lengths > 0, lengths, np.inf))
 
-        def one(i: int) -> Rows:
-            own = states.hidden[:, i]
-            kept = [
-                own @ basis @ basis.T,
-                mean + (own - mean) @ basis @ basis.T,
-                own @ random @ random.T,
-            ]
-            moved = own[layer] + np.multiply.outer(_ALPHAS[1:], steps[i]).reshape(-1, width)
-            final = patch(ids[i], layers, np.concatenate([*kept, own[None, layer], moved]))
-            log_probs = states.head.log_probs(
-                np.concatenate([final, states.hidden[-1, [(i + 1) % n]]]), normed=True
-            )
-            projected = log_probs[:split]
-            unmoved = log_probs[split]
-            bar.update()
-            return {
-                "kl": ((unmoved - projected) @ np.exp(unmoved)).reshape(len(_KEPT), count),
-                "agreement": (projected.argmax(1) == unmoved.argmax()).reshape(len(_KEPT), count),
-                "jsd": jsd_between(np.exp(log_probs[split:-1]), np.exp(log_probs[-1])),
-            }
 
-        for start in range(0, len(missing), 16):
-            rows = [one(i) for i in missing[start : start + 16]]
-            yield (
-                missing[start : start + 16],
-                {name: np.stack([row[name] for row in rows]) for name in rows[0]},
-            )
-    states._owner.unload()
+def _steps(hidden: Array, readout: Array, random: Array, seed: int) -> dict[str, Array]:
+    "Each arm's full step, (n, d). A context's target is the next one, and its decoy the one after."
+    step = np.roll(hidden, -1, axis=0) - hidden
+    inside = step @ readout @ readout.T
+    in_random = step @ random @ random.T
+    first = top_components(centre(hidden), 1)[:, 0]
+    towards = np.where(step @ first < 0, -1, 1)[:, None] * first  # the kinder of its two signs
+    return {
+        "target": step,
+        "readout part": inside,
+        "complement part": step - inside,
+        "decoy": _as_long_as(np.roll(hidden, -2, axis=0) - hidden, step),
+        "PC1": _as_long_as(towards, step),
+        "random": _as_long_as(np.random.default_rng(seed).normal(size=step.shape), step),
+        "short complement part": _as_long_as(step - inside, inside),
+        "short random-subspace part": _as_long_as(in_random, inside),
+        "long readout part": _as_long_as(inside, step),
+        "long random-subspace part": _as_long_as(in_random, step),
+        "random-complement part": step - in_random,
+    }
 
-# %% ../../nbs/studies/53_intervention.ipynb #4c99c73e
+# %% ../../nbs/studies/53_intervention.ipynb #a358a741
+_ALPHAS = (0.0, 0.25, 0.5, 0.75, 1.0)
+
+
+def _layer_to_move(states: States, options: Options, layer: int | None) -> int:
+    last = len(states.hidden) - 1
+    if layer is None:
+        table = score_states(states, options).table.query(f"layer < {last}")
+        return int(table.layer[table.z.idxmax()])
+    if not 0 <= layer <= last:
+        raise PGAError(f"There is no layer {layer}: the layers are 0 to {last}.")
+    return layer
+
+# %% ../../nbs/studies/53_intervention.ipynb #5165bc6c
+def _displace(states: States, options: Options, layer: int | None = None) -> pd.DataFrame:
+    "For each α and arm, the mean shift, and the mean `length` as a share of the whole step."
+    layer = _layer_to_move(states, options, layer)
+    hidden = states.hidden[layer]
+    arms = _steps(hidden, *_subspaces(states, options), options.seed)
+    steps = np.stack(list(arms.values()), axis=1)
+
+    def score(i: int, predict: _Predict) -> Rows:
+        moved = np.vstack([hidden[i], *(hidden[i] + alpha * steps[i] for alpha in _ALPHAS[1:])])
+        log_probs = predict(np.full(len(moved), layer), moved)
+        target = states.head.log_probs(states.hidden[-1, [(i + 1) % len(hidden)]], normed=True)
+        return {"jsd": jsd_between(np.exp(log_probs), np.exp(target[0]))}
+
+    key = states.key("displacement", options.readout, options.k, options.seed, layer)
+    jsd = _each_context(states, key, score)["jsd"]
+    apart = jsd[:, 0] > 1e-4  # a target that predicts the same gives no distance to cover
+    shift = pd.DataFrame(1 - np.c_[jsd[:, [0] * len(arms)], jsd[:, 1:]][apart] / jsd[apart, :1])
+    lengths = pd.DataFrame(np.linalg.norm(steps[apart], axis=2)).mean()
+    rows = pd.MultiIndex.from_product([_ALPHAS, list(arms)], names=["alpha", "arm"])
+    return rows.to_frame(index=False).assign(
+        layer=layer,
+        shift=shift.mean(),
+        shift_se=shift.sem(),
+        length=np.tile(lengths / lengths[0], len(_ALPHAS)),
+    )
+
+# %% ../../nbs/studies/53_intervention.ipynb #348ff444
 @dataclass(frozen=True, eq=False)
 class Interventions:
     "Means over contexts, with their standard errors."
 
     projection: pd.DataFrame  # arm, layer, kl, kl_se, agreement
-    displacement: pd.DataFrame  # arm, alpha, layer, shift, shift_se
+    displacement: pd.DataFrame  # alpha, arm, layer, shift, shift_se, length
 
 
 def intervene(states: States, options: Options, layer: int | None = None) -> Interventions:
-    "Project at every layer, and displace at `layer`: by default, the one before the last with the highest z."
-    count, n, _ = states.hidden.shape
-    if layer is None:
-        table = score_states(states, options).table.query(f"layer < {count - 1}")
-        layer = int(table.layer[table.z.idxmax()])
-    if not 0 <= layer < count:
-        raise PGAError(f"There is no layer {layer}: the layers are 0 to {count - 1}.")
-    basis = readout_spectrum(states._owner, options.readout).top(options.k).astype(np.float32)
-    key = versioned(states.key(options.readout, options.k, options.seed, layer))
-    found = cached_rows(
-        states._owner.shelf("interventions"),
-        [f"{key}-{i}" for i in range(n)],
-        lambda missing: _patched_predictions(states, basis, layer, options.seed, missing),
-    )
-    projection = pd.MultiIndex.from_product([_KEPT, range(count)], names=["arm", "layer"]).to_frame(
-        index=False
-    )
-    kl = pd.DataFrame(found["kl"].reshape(n, -1))
-    agreement = found["agreement"].reshape(n, -1).mean(0)
-    jsd = found["jsd"][
-        found["jsd"][:, 0] > 1e-4
-    ]  # a target that already predicts the same gives no distance to cover
-    shift = pd.DataFrame(1 - jsd[:, [0] * len(_STEPS) + list(range(1, jsd.shape[1]))] / jsd[:, :1])
-    displacement = pd.MultiIndex.from_product([_ALPHAS, _STEPS], names=["alpha", "arm"]).to_frame(
-        index=False
-    )
-    return Interventions(
-        projection.assign(kl=kl.mean(), kl_se=kl.sem(), agreement=agreement),
-        displacement.assign(layer=layer, shift=shift.mean(), shift_se=shift.sem()),
-    )
+    "Project at every layer, and displace at `layer`: by default, the inner one of highest z."
+    displacement = _displace(states, options, layer)
+    return Interventions(_project(states, options), displacement)

@@ -26,13 +26,14 @@ from .arrays import subspace_pga
 _LENGTH = 32
 _WIDTH = 32
 _DEPTH = 2
-_BATCH = 32
+_BATCH = 16
+_RATE = 1e-2
 
 
 def _before_and_after(
     process: Any, symbols: int, steps: int, n: int, seed: int
 ) -> tuple[Array, dict[str, States]]:
-    "Held-out sequences, and their states in a tiny transformer before and after it is trained on the process."
+    "Held-out sequences, and their states in a tiny transformer before and after its training."
     from pga_nbdev.models.training import new_model, train
 
     rng = np.random.default_rng([seed, 1])
@@ -43,30 +44,37 @@ def _before_and_after(
     batches = iter(process.sample(steps * _BATCH, _LENGTH + 1, rng).reshape(steps, _BATCH, -1))
     contexts = Contexts(held_out.tolist(), list(range(n)), "a synthetic process", "")
     found["untrained"] = read_states(ModelHandle(model, Options()), contexts)
-    train(model, batches.__next__, steps)
+    train(model, batches.__next__, steps, _RATE)
     found["trained"] = read_states(ModelHandle(model, Options()), contexts)
     return held_out, found
+
+# %% ../../nbs/studies/55_validation.ipynb #6d381ae4
+def _losses(exact: Array, models: dict[str, States]) -> dict[str, float]:
+    "The mean `entropy` of the exact predictions, and each model's `loss` and `kl` against them."
+    losses = {"entropy": -(exact * np.log(exact)).sum(1).mean()}
+    for name, found in models.items():
+        log_probs = found.head.log_probs(found.hidden[-1], normed=True)
+        losses[f"loss_{name}"] = -(exact * log_probs).sum(1).mean()
+        losses[f"kl_{name}"] = losses[f"loss_{name}"] - losses["entropy"]
+    return losses
 
 # %% ../../nbs/studies/55_validation.ipynb #0e7779da
 def validate_hmm(
     states: int, seed: int = 0, steps: int = 600, n: int = 500
 ) -> tuple[dict[str, float], pd.DataFrame]:
-    "Scores for one random HMM, and per held-out sequence, the `exact` belief and a linear `read` of it from the model."
+    "Scores for one random HMM, and each held-out sequence's `exact` belief and its linear `read`."
     process = HiddenMarkov.random(states, np.random.default_rng(seed))
     sequences, models = _before_and_after(process, process.emission.shape[1], steps, n, seed)
     beliefs = process.beliefs(sequences)
     exact = process.predictions(sequences)
     jsd = pairwise_jsd(exact)
-    scores = {"exact": spearman(cosine_distances(beliefs), jsd)}
+    scores = {"exact": spearman(cosine_distances(beliefs), jsd), **_losses(exact, models)}
     for name, found in models.items():
         final = found.hidden[-1]
         scores[name] = spearman(cosine_distances(final), jsd)
         scores[f"z_{name}"] = subspace_pga(
             final, found.unembedding, k=states, ccr=0, seed=seed
         ).table.z.item()
-        scores[f"kl_{name}"] = (
-            (exact * (np.log(exact) - found.head.log_probs(final, normed=True))).sum(1).mean()
-        )
     features = np.c_[models["trained"].hidden[-1], np.ones(n)]
     read = np.empty_like(beliefs)
     for half in (
@@ -85,14 +93,14 @@ def validate_hmm(
 
 
 def validate_markov(order: int, seed: int = 0, steps: int = 600, n: int = 500) -> dict[str, float]:
-    "The adjusted Rand index between k-means clusters of the final states and the last `order` symbols."
+    "The losses, and the ARI between clusters of the final states and the last `order` symbols."
     cluster = require("sklearn.cluster", "paper")
     metrics = require("sklearn.metrics", "paper")
     process = MarkovChain.random(order, np.random.default_rng(seed))
     sequences, models = _before_and_after(process, process.table.shape[1], steps, n, seed)
     truth = process.histories(sequences)
     means = cluster.KMeans(len(set(truth)), n_init=10, random_state=seed)
-    return {
+    return _losses(process.table[truth], models) | {
         name: metrics.adjusted_rand_score(truth, means.fit_predict(unit_rows(found.hidden[-1])))
         for name, found in models.items()
     }
