@@ -165,6 +165,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'pga_nbdev/method/kernel.py'),
                                          'pga_nbdev.method.kernel.Geometry._pair_weights': ( 'method/kernel.html#geometry._pair_weights',
                                                                                              'pga_nbdev/method/kernel.py'),
+                                         'pga_nbdev.method.kernel.Geometry._rank': ( 'method/kernel.html#geometry._rank',
+                                                                                     'pga_nbdev/method/kernel.py'),
                                          'pga_nbdev.method.kernel.Geometry._rho': ( 'method/kernel.html#geometry._rho',
                                                                                     'pga_nbdev/method/kernel.py'),
                                          'pga_nbdev.method.kernel.Geometry.correlations': ( 'method/kernel.html#geometry.correlations',

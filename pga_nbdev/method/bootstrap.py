@@ -7,6 +7,7 @@ __all__ = ['resample', 'bootstrap', 'percentile_intervals']
 
 # %% ../../nbs/method/17_bootstrap.ipynb #ec2903b0
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from ..core.arrays import Array
 from ..core.errors import progress_bar
 from ..core.options import Options
 from ..core.threads import in_threads
+from ._gram import GramLayer
 from .correction import DegenerateLayer, correct
 from pga_nbdev.method.score import (
     _geometry_on,
@@ -87,9 +89,18 @@ def _rescore(
     takes_draws = _drawn_layers(states, options, device) if drawn is None else drawn
     uniform = shared_null(width, options) if any(takes_draws) else None
 
+    by_gram = device == "cpu" and n <= min(2 * width, 2500)
+
+    @lru_cache(2)  # the tasks come layer by layer
+    def gram(layer: int) -> GramLayer:
+        return GramLayer(states[layer], bases[layer])
+
     def score(task: tuple[int, int]) -> tuple[float, float]:
         layer, index = task
         rows, counts = sample(index)
+        quick = by_gram and not takes_draws[layer]
+        if quick and (found := gram(layer).z_and_gap(rows, counts, options.ccr)):
+            return found
         return _z_and_gap(
             states[layer][rows], counts, bases[layer], uniform, options, device, takes_draws[layer]
         )

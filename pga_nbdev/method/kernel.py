@@ -114,14 +114,19 @@ class Geometry:
     "The ranked distances of corrected states (n, d), ready to be compared with those in any subspace."
 
     def __init__(self, states: Array, counts: Array | None = None):
-        self._unit, weights, self._same = merge_equal(states, counts)
-        self._unit32 = self._unit.astype(np.float32)
+        unit, weights, same = merge_equal(states, counts)
+        self._rank(unit, weights, same, np.append(pair_cosines(unit), 2))
+
+    def _rank(self, unit: Array, weights: Array, same: float, cosines: Array) -> None:
+        self._unit = unit
+        self._same = same
+        self._unit32 = unit.astype(np.float32)
         self._weights = weights.astype(np.uint32)
         self._total = float(weights.sum() ** 2 - weights @ weights) / 2 + self._same
         # The last entry stands for all pairs of equal states.
         self._ranks = np.empty(len(weights) * (len(weights) - 1) // 2 + 1, np.float32)
         weight = self._pair_weights()
-        centred_ranks(np.append(pair_cosines(self._unit), 2), weight, out=self._ranks)
+        centred_ranks(cosines, weight, out=self._ranks)
         self._spread = float(
             np.einsum("p,p,p->", weight, self._ranks, self._ranks, dtype=np.float64)
         )
