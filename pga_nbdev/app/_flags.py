@@ -35,6 +35,7 @@ _model = partial(flag, "Model")
 
 # %% ../../nbs/app/90a_flags.ipynb #3711dcf3
 _SOURCES = "builtin, openwebtext, hf:DATASET\\[:CONFIG\\[:SPLIT]], a file or a folder."
+_PROMPT = "End each chat where the assistant's answer would start."
 
 
 def _text_flags(
@@ -53,6 +54,7 @@ def _text_flags(
         str, _texts("The token to measure: last, random, or an index from 0.")
     ] = "last",
     distinct: Annotated[bool, _texts("Use one context per last token.", "--distinct")] = False,
+    generation_prompt: Annotated[bool, _texts(_PROMPT, "--generation-prompt")] = False,
 ) -> None: ...
 
 # %% ../../nbs/app/90a_flags.ipynb #963a2940
@@ -82,6 +84,9 @@ def _score_flags(
 def _model_flags(
     revision: Annotated[
         str | None, _model("A hub branch, tag or commit. MODEL@REV does the same.")
+    ] = None,
+    tokenizer: Annotated[
+        str | None, _model("A hub id or folder, if not the model's own.", metavar="NAME")
     ] = None,
     device: Annotated[str, _model("auto, cpu, cuda or cuda:N.")] = "auto",
     precision: Annotated[str, _model("float32, mixed or bfloat16.")] = "float32",
@@ -136,7 +141,7 @@ def _as_keywords(given: dict[str, Any], own: Iterable[str]) -> dict[str, Any]:
     given["cache"] = not given.pop("no_cache")
     if isinstance(k := given.get("k"), float) and k.is_integer():
         given["k"] = int(k)
-    Options.of(given, ignore=("texts", "basis", "out", "format", *own))
+    Options.of(given, ignore=("texts", "tokenizer", "basis", "out", "format", *own))
     if given["out"]:
         check_writable(Path(os.path.expanduser(given["out"])))
     if given.get("basis"):

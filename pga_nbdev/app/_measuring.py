@@ -103,8 +103,8 @@ def ablate(
     from pga_nbdev.results.profile import describe_run, format_table, records
     from pga_nbdev.studies._ablation import ablation_of
 
-    texts = given.pop("texts")
-    table, run = ablation_of(model, texts, layer, given.pop("basis"), components, None, given)
+    texts, basis, tokenizer = (given.pop(name) for name in ("texts", "basis", "tokenizer"))
+    table, run = ablation_of(model, texts, layer, basis, components, tokenizer, given)
     removed = f"components {components}" if components else f"a basis of rank {run['rank']}"
     lines = [f"{run['model']}, layer {layer}, without {removed}", describe_run(run), ""]
     lines += [format_table(table).to_string(index=False)]

@@ -137,6 +137,7 @@ class Options:
     site: str = "resid"
     fisher_n: int = 200
     fisher_tokens: int = 48
+    generation_prompt: bool = False
 
     def __post_init__(self) -> None:
         least = {
@@ -160,7 +161,7 @@ class Options:
                 raise PGAError(
                     f"{name} is above the limit of {most:,}. Time grows with it, and 1,000 is plenty."
                 )
-        for name in ("distinct", "trust_remote_code", "cache"):
+        for name in ("distinct", "trust_remote_code", "cache", "generation_prompt"):
             if getattr(self, name) not in (True, False):
                 raise PGAError(f"{name} must be True or False, not {getattr(self, name)!r}.")
             clean[name] = bool(getattr(self, name))

@@ -28,12 +28,15 @@ def pair_layers(last_a: int, last_b: int) -> list[tuple[int, int]]:
 
 # %% ../../nbs/method/23_rsa.ipynb #cfc3d67b
 def cross_model_rsa(
-    hidden: Sequence[Array], readouts: Sequence[Array], options: Options
+    hidden: Sequence[Array],
+    readouts: Sequence[Array],
+    options: Options,
+    pairs: Sequence[tuple[int, int]] | None = None,
 ) -> pd.DataFrame:
     "RSA by paired layer of two models' states (L + 1, n, d) on the same contexts, given their readouts (d, k)."
     # Different seeds keep the two sides independent even at equal width.
     nulls = [
-        null_bases(len(basis), options.k, options.n_null, options.seed + i)
+        null_bases(len(basis), basis.shape[1], options.n_null, options.seed + i)
         for i, basis in enumerate(readouts)
     ]
 
@@ -54,7 +57,7 @@ def cross_model_rsa(
         return {
             "layer_a": layers[0],
             "layer_b": layers[1],
-            "depth": layers[0] / (len(hidden[0]) - 1),
+            "depth": layers[0] / max(len(hidden[0]) - 1, 1),
             "readout": readout,
             "full": spearman(cosine_distances(a), cosine_distances(b)),
             "null_mean": null.mean(),
@@ -63,6 +66,5 @@ def cross_model_rsa(
             "z": (readout - null.mean()) / null.std(ddof=1),
         }
 
-    return pd.DataFrame(
-        filter(None, in_threads(row, pair_layers(len(hidden[0]) - 1, len(hidden[1]) - 1)))
-    )
+    pairs = pairs or pair_layers(len(hidden[0]) - 1, len(hidden[1]) - 1)
+    return pd.DataFrame(filter(None, in_threads(row, pairs)))

@@ -46,6 +46,7 @@ class Detached(ModelHandle):
         vars(detached).update(
             {name: getattr(subject, name) for name in ("label", "precision", "options", "tied")}
         )
+        detached._tokenizer_name = subject._tokenizer_name
         detached.has_norm = True
         detached._head = partial(getattr, subject, "head") if subject.checkpoint else subject.head
         return detached

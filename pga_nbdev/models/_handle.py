@@ -21,6 +21,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.errors import _ARRAY_ROUTE, PGAError, note
 from ..core.options import Options
+from ._chats import named_tokenizer
 from ._shortcuts import cached_contexts, cached_sizes
 from ._weights import Stored, by_ending, differ, tensors_in, tensors_of
 from .cache import CacheFolder, Rows, cache_root, cached_once, remember_name
@@ -80,17 +81,25 @@ def _head_arrays(head: Head) -> Rows:
 class ModelHandle:
     "A model to measure, with the options under which it runs."
 
+    _tokenizer_name: str | None = None  # of a tokenizer that was given in place of the model's own
+
     def __init__(self, model: Any, options: Options, tokenizer: Any = None):
         self.options = options
         self.fast_products = (
             True  # without them, a checkpoint runs on torch's own layers, which have gradients
         )
+        if isinstance(tokenizer, str | os.PathLike):
+            self._tokenizer_name = os.fspath(tokenizer)
+            tokenizer = named_tokenizer(tokenizer, options.trust_remote_code)
+        elif tokenizer is not None:
+            self._tokenizer_name = getattr(tokenizer, "name_or_path", "") or "an object"
         self._tokenizer = _tokenizer_in(tokenizer)
         self._adapter: Adapter | None = None
         self.checkpoint: Checkpoint | None = None
         if tokenizer is not None and self._tokenizer is None:
             raise PGAError(
-                f"tokenizer must be a loaded Hugging Face tokenizer or processor, not {type(tokenizer).__name__}."
+                "tokenizer must be a hub id, a folder, or a Hugging Face tokenizer or processor, "
+                f"not {type(tokenizer).__name__}."
             )
         if isinstance(model, str | os.PathLike):
             self.checkpoint = Checkpoint(model, options.revision, options.trust_remote_code)

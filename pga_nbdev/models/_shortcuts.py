@@ -77,6 +77,7 @@ def cached_contexts(
         getattr(options, name) for name in ("column", "n", "min_tokens", "max_tokens", "position")
     ]
     decisive += [options.seed] * (options.position == "random")
+    decisive += ["generation prompt"] * options.generation_prompt
     rereadable = (
         is_on_disk(texts) and not options.distinct
     )  # `distinct` hides how many texts were read

@@ -9,7 +9,7 @@ __all__ = ['Contexts', 'context_count', 'choose_contexts', 'cut_alike', 'matchin
 import hashlib
 import json
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from itertools import islice, tee
 from numbers import Integral
@@ -19,6 +19,7 @@ import numpy as np
 
 from ..core.errors import PGAError, first_line
 from ..core.options import Options
+from ._chats import PromptTally, is_chat, without_answer
 from .texts import Texts, read_texts, source_label
 
 # %% ../../nbs/models/32_contexts.ipynb #47e375aa
@@ -51,7 +52,7 @@ _PAYLOADS = {
 }
 
 
-def _render_chat(messages: list[Any], tokenizer: Any, number: int) -> str:
+def _render_chat(messages: list[Any], tokenizer: Any, number: int, prompt: bool = False) -> str:
     if not getattr(tokenizer, "chat_template", None):
         raise PGAError(
             f"Text {number} is a conversation, but the tokenizer has no chat template. Pass plain text."
@@ -60,8 +61,12 @@ def _render_chat(messages: list[Any], tokenizer: Any, number: int) -> str:
         raise PGAError(
             f"Text {number}: every chat message needs a 'role', and a 'content' or 'tool_calls'."
         )
+    if prompt and not (messages := without_answer(messages)):
+        raise PGAError(f"Text {number} holds only the assistant's messages, and so no question.")
     try:
-        return str(tokenizer.apply_chat_template(messages, tokenize=False))
+        return str(
+            tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=prompt)
+        )
     except Exception as error:  # a template raises what its author chose
         raise PGAError(f"The chat template refuses text {number}: {first_line(error)}") from error
 
@@ -88,24 +93,25 @@ def _check_ids(contexts: list[list[int]], tokenizers: list[Any]) -> list[str]:
     ] * bool(padded)
 
 
-def _encode(item: Any, tokenizer: Any, opening: list[int], count: int, number: int) -> list[int]:
+def _encode(
+    item: Any, tokenizer: Any, opening: list[int], count: int, number: int, prompt: bool = False
+) -> list[int]:
     if _is_ids(item):
         return [int(token) for token in item[:count]]
-    is_chat = isinstance(item, list | tuple) and all(
-        isinstance(message, Mapping) for message in item
-    )
-    if not is_chat and not isinstance(item, str):
+    if not is_chat(item) and not isinstance(item, str):
         raise PGAError(
             f"Text {number} is {reprlib.repr(item)[:40]}. Each text must be a string, a list of token ids or a list of "
             "chat messages. If that is the wrong field, name another with --column."
         )
     if tokenizer is None:
         raise PGAError(
-            "The model has no tokenizer. Pass tokenizer=..., save one in its folder, or give token ids."
+            "The model has no tokenizer. Name one with --tokenizer (in Python, tokenizer=), "
+            "or give token ids."
         )
     try:
-        if is_chat:
-            return _first_tokens(_render_chat(list(item), tokenizer, number), tokenizer, count)
+        if is_chat(item):
+            rendered = _render_chat(list(item), tokenizer, number, prompt)
+            return _first_tokens(rendered, tokenizer, count)
         ids = _first_tokens(item, tokenizer, count)
     except TypeError as error:
         raise PGAError(
@@ -190,14 +196,16 @@ def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -
     short = 0
     as_ids = []
     on_reading: list[str] = []
+    prompts = PromptTally(options)
     for index, item in enumerate(read_texts(texts, options.column, options.encoding, on_reading)):
         item = item.tolist() if hasattr(item, "tolist") else item
-        encoded = [
-            _encode(item, *encoder, max(shortest, options.max_tokens), index + 1)
-            for encoder in encoders
-        ]
+        prompt = options.generation_prompt and is_chat(item)
+        count = max(shortest, options.max_tokens + prompt)  # one more shows a chat that overflows
+        encoded = [_encode(item, *encoder, count, index + 1, prompt) for encoder in encoders]
         if min(map(len, encoded)) < shortest:
             short += 1
+            continue
+        if not prompts.admits(item, max(map(len, encoded))):
             continue
         digest.update(_as_json(item, index + 1))
         chosen[index] = [_cut(ids[: options.max_tokens], options, index) for ids in encoded]
@@ -205,12 +213,14 @@ def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -
         if len(chosen) == n:
             break
     source = source_label(texts)
-    counts = f"Of {len(chosen) + short:,} texts read from {source}, {short:,} had fewer than {shortest} tokens"
+    read = len(chosen) + short + prompts.too_long
+    counts = f"Of {read:,} texts read from {source}, {short:,} had fewer than {shortest} tokens"
     if len(chosen) < max(n, 1):
         limit = "--min-tokens" if shortest == options.min_tokens else "--position"
         mend = f"That leaves {len(chosen):,}, and n is {n:,}. Lower -n or {limit}, or add texts."
-        raise PGAError(" ".join([f"{counts}.", mend, *on_reading[:2]]))
+        raise PGAError(" ".join([f"{counts}.", *prompts.skipped(), mend, *on_reading[:2]]))
     notes = _first_few(on_reading) + [f"{counts}; those were skipped."] * bool(short)
+    notes += prompts.notes()
     notes += _check_ids(as_ids, [tokenizer for tokenizer, _ in encoders if tokenizer is not None])
     if repeats := n - len({tuple(encoded[0]) for encoded in chosen.values()}):
         notes.append(

@@ -310,6 +310,7 @@ def extract(
     cache: bool = True,
     loss: bool = False,
     sites: bool = False,
+    generation_prompt: bool = False,
 ) -> States:
     """Every layer's last-token state of a causal language model: `.hidden` has shape (L + 1, n, d).
 

@@ -58,6 +58,7 @@ _FIXED = (
     "min_tokens",
     "max_tokens",
     "position",
+    "generation_prompt",
     "revision",
     "precision",
 )

@@ -81,6 +81,7 @@ def _describe_states(states: States) -> dict[str, Any]:
         "fingerprint": subject.fingerprint or None,
         "precision": subject.precision,
         "tied": subject.tied,
+        **({"tokenizer": subject._tokenizer_name} if subject._tokenizer_name else {}),
         "texts": states.contexts.source,
         "text_hash": states.contexts.text_hash,
         "notes": [*subject.cautions(), *states.contexts.notes],
@@ -283,6 +284,7 @@ def measure(
     fisher_n: int = 200,
     fisher_tokens: int = 48,
     unembedding: Any = None,
+    generation_prompt: bool = False,
 ) -> Profile:
     """Subspace PGA of each layer of a causal language model.
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from ..core.arrays import Array
 from ..core.devices import torch_device
 from ..core.errors import PGAError
 from ..core.options import Options
@@ -21,7 +22,7 @@ from ..method.mantel import mantel
 from ..method.nulls import null_bases
 from ..method.ranks import cosine_distances
 from ..models.extraction import States
-from .measurement import readout_spectrum, resample_states, score_states
+from .measurement import _subspace, layers_read_by, resample_states, score_states
 
 # %% ../../nbs/studies/54_stability.ipynb #f6f3625d
 def landmarks(table: pd.DataFrame) -> pd.DataFrame:
@@ -60,15 +61,20 @@ def sample_sizes(
     return chosen.merge(summary).assign(pool=count)
 
 
-def mantel_table(states: States, options: Options, permutations: int = 1000) -> pd.DataFrame:
+def mantel_table(
+    states: States, options: Options, permutations: int = 1000, basis: Array | None = None
+) -> pd.DataFrame:
     "Per layer, the Mantel test of the readout against the full space, and the same for one random subspace."
-    readout = readout_spectrum(states._owner, options.readout).top(options.k)
+    layers = options.check_shape(*states.hidden.shape)
+    hidden = layers_read_by(states, options.readout, options.site)
+    bases = _subspace(states, options, basis)
     rows = []
-    random = null_bases(len(readout), options.k, 1, options.seed)[0]
+    random = null_bases(states.hidden.shape[2], options.k, 1, options.seed)[0]
     device = torch_device(options.device)
-    for layer, hidden in enumerate(states.hidden):
+    for layer in layers:
+        readout = bases[layer] if bases.ndim == 3 else bases
         try:
-            corrected = correct(hidden, options.ccr)
+            corrected = correct(hidden[layer], options.ccr)
         except DegenerateLayer:
             continue
         full = cosine_distances(corrected)
