@@ -6,20 +6,19 @@
 __all__ = ['entropies', 'pairwise_jsd', 'jsd_between']
 
 # %% ../../nbs/method/21_jsd.ipynb #2d42724e
-import numba
 import numpy as np
 from scipy.special import entr
 
 from ..core.arrays import Array
 from ..core.errors import progress_bar
-from ..core.threads import in_threads
+from ..core.threads import _compiled, in_threads
 
 # %% ../../nbs/method/21_jsd.ipynb #3bbb0361
 _ROWS = 16
 _TOKENS = 512
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@_compiled(fastmath=True, error_model="numpy")
 def _mixture_entropy(p: Array, q: Array) -> float:
     single = np.float32
     total = np.float32(0)
@@ -39,7 +38,7 @@ def _mixture_entropy(p: Array, q: Array) -> float:
     return np.float64(total)
 
 
-@numba.njit(cache=True, nogil=True)
+@_compiled()
 def _strip_entropies(probabilities: Array, top: int) -> Array:
     "Mixture entropies of a few rows from `top` with every later row, and with themselves."
     n, vocab = probabilities.shape

@@ -6,10 +6,10 @@
 __all__ = ['merge_equal', 'Geometry']
 
 # %% ../../nbs/method/14_kernel.ipynb #550cc965
-import numba
 import numpy as np
 
 from ..core.arrays import Array, magnitude
+from ..core.threads import _compiled
 from ._analytic import Moments, analytic_null
 from pga_nbdev.method.ranks import (
     centred_ranks,
@@ -29,7 +29,7 @@ _COUNT_SHIFT = 42
 _RANK_STEPS = 1 << 20
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@_compiled(fastmath=True)
 def _even_bins(cosines: Array, bins: Array, count: int) -> None:
     half = np.float32(count // 2)
     last = np.int32(count - 1)
@@ -37,7 +37,7 @@ def _even_bins(cosines: Array, bins: Array, count: int) -> None:
         bins[i] = min(max(np.int32(cosines[i] * half + half), np.int32(0)), last)
 
 
-@numba.njit(cache=True, nogil=True)
+@_compiled()
 def _sharp_bins(cosines: Array, bins: Array) -> None:
     digits = np.maximum(1.0 - np.abs(cosines.astype(np.float64)), 2.0**-_OCTAVES).view(np.int64)
     for i in range(len(cosines)):
@@ -45,7 +45,7 @@ def _sharp_bins(cosines: Array, bins: Array) -> None:
         bins[i] = from_end if cosines[i] < 0 else _SHARP_BINS - 1 - from_end
 
 
-@numba.njit(cache=True, nogil=True)
+@_compiled()
 def _entries(ranks: Array, weight: int, weights: Array, entries: Array) -> None:
     "What each pair of one row adds to its bin."
     steps = np.float32(_RANK_STEPS)
@@ -57,7 +57,7 @@ def _entries(ranks: Array, weight: int, weights: Array, entries: Array) -> None:
         )
 
 
-@numba.njit(cache=True, nogil=True)
+@_compiled()
 def _add_strip(strip: Array, ranks: Array, weights: Array, start: int, histogram: Array) -> None:
     bins = np.empty(strip.shape[1], np.uint32)
     entries = np.empty(strip.shape[1], np.uint64)
@@ -74,7 +74,7 @@ def _add_strip(strip: Array, ranks: Array, weights: Array, start: int, histogram
         start += len(cosines)
 
 
-@numba.njit(cache=True, nogil=True)
+@_compiled()
 def _read_histogram(histogram: Array, same: float, total: float) -> tuple[float, float, float]:
     "Σ uS, Σ cu² and the likely error. The `same` pairs of equal states rank above every bin, in both spaces."
     below = product = spread = crowding = 0.0
@@ -101,7 +101,7 @@ def merge_equal(states: Array, counts: Array | None = None) -> tuple[Array, Arra
     return unit, weights, float(weights @ weights - counts @ counts) / 2
 
 
-@numba.njit(cache=True, nogil=True)
+@_compiled()
 def _fill_weights(weights: Array, pair_weights: Array) -> None:
     pair = 0
     for i in range(len(weights)):

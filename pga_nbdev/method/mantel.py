@@ -6,17 +6,16 @@
 __all__ = ['permuted_rhos', 'mantel']
 
 # %% ../../nbs/method/20_mantel.ipynb #5c4cc7c8
-import numba
 import numpy as np
 from scipy.spatial.distance import num_obs_y, squareform
 
 from ..core.arrays import Array
 from ..core.errors import PGAError
-from ..core.threads import in_threads
+from ..core.threads import _compiled, in_threads
 from .ranks import unit_ranks
 
 # %% ../../nbs/method/20_mantel.ipynb #984920c0
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@_compiled(fastmath=True)
 def _permuted_products(matrix: Array, other: Array, orders: Array) -> Array:
     totals = np.zeros(len(orders))
     for i in range(len(matrix) - 1):

@@ -9,10 +9,10 @@ __all__ = ['textbook_rho', 'unit_rows', 'cosine_strips', 'pair_cosines', 'distin
 # %% ../../nbs/method/13_ranks.ipynb #568d42a5
 from collections.abc import Iterator
 
-import numba
 import numpy as np
 
 from ..core.arrays import Array, magnitude
+from ..core.threads import _compiled
 
 # %% ../../nbs/method/13_ranks.ipynb #5e8e2b0a
 def textbook_rho(states: Array, basis: Array) -> float:
@@ -39,7 +39,7 @@ def cosine_strips(unit: Array, height: int = 64) -> Iterator[tuple[int, Array]]:
         yield top * (2 * n - top - 1) // 2, unit[top : top + height] @ columns[:, top:]
 
 
-@numba.njit(cache=True, nogil=True)
+@_compiled()
 def _copy_pairs(strip: Array, pairs: Array, start: int) -> None:
     for row in range(strip.shape[0]):
         for column in range(row + 1, strip.shape[1]):
@@ -76,7 +76,7 @@ def cosine_distances(states: Array) -> Array:
     return np.asarray(squareform(squareform(distances)[np.ix_(group, group)], checks=False))
 
 # %% ../../nbs/method/13_ranks.ipynb #a8953384
-@numba.njit(cache=True, nogil=True)
+@_compiled()
 def _deal(values: Array, low: float, scale: float) -> tuple[Array, Array]:
     "The indices of `values` by bucket, and where each bucket ends."
     ends = np.zeros(len(values) + 2, np.uint32)
@@ -92,7 +92,7 @@ def _deal(values: Array, low: float, scale: float) -> tuple[Array, Array]:
     return order, ends
 
 
-@numba.njit(cache=True, nogil=True)
+@_compiled()
 def _order(values: Array, low: float, scale: float) -> Array:
     order, ends = _deal(values, low, scale)
     start = 0
@@ -113,7 +113,7 @@ def _order(values: Array, low: float, scale: float) -> Array:
     return order
 
 # %% ../../nbs/method/13_ranks.ipynb #d34ab5db
-@numba.njit(cache=True, nogil=True)
+@_compiled()
 def _fill_ranks(values: Array, order: Array, weights: Array, ranks: Array) -> None:
     total = 0.0
     for weight in weights:

@@ -26,9 +26,8 @@ def _logit_gradients(logits: Tensor, uniforms: Array) -> Tensor:
     gradients = logits.detach().float().softmax(-1)
     for rows, levels in zip(gradients, uniforms, strict=True):
         running = rows.cumsum(-1)
-        wanted = (
-            torch.as_tensor(levels, dtype=rows.dtype, device=rows.device)[:, None] * running[:, -1:]
-        )
+        shares = torch.as_tensor(levels.astype(np.float32), device=rows.device)
+        wanted = shares[:, None] * running[:, -1:]
         tokens = torch.searchsorted(running, wanted).clamp(max=rows.shape[-1] - 1)
         rows.neg_().scatter_add_(-1, tokens, torch.ones_like(wanted))
     return gradients.to(logits.dtype)

@@ -28,13 +28,10 @@ def _describe_norm(norm: nn.Module | None, width: int, device: torch.device) -> 
         }
     pattern = np.resize([1.0, -1.0], width)
     pattern = (pattern - pattern.mean()) / pattern.std()
-    probes = torch.tensor(
-        np.stack([0 * pattern, 1024 * pattern, pattern / 1024, 1024 * (pattern + 1)]), device=device
-    )
+    inputs = np.stack([0 * pattern, 1024 * pattern, pattern / 1024, 1024 * (pattern + 1)])
+    probes = torch.tensor(inputs.astype(np.float32), device=device)  # Apple's MPS has no float64
     exact = {name: value.float() for name, value in norm.named_parameters()}
-    shift, large, small, moved = as_array(
-        torch.func.functional_call(norm, exact, probes.float()[None])[0]
-    )
+    shift, large, small, moved = as_array(torch.func.functional_call(norm, exact, probes[None])[0])
     if not np.isfinite([shift, large]).all():
         raise PGAError(
             "The weights of the final norm are not finite. The checkpoint is damaged, or training diverged."
