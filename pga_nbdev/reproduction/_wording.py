@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..results.theme import short_name
+from ..results._palette import display_name
 
 # %% ../../nbs/reproduction/66a_wording.ipynb #adbc2bf2
 HEADERS = {  # the score, and a profile's summary
@@ -103,7 +103,7 @@ def markdown_table(table: pd.DataFrame) -> str:
 
 def listing(items: Any) -> str:
     "Names as a phrase: 'a, b and c', or 'none'."
-    names = [short_name(str(item)) for item in items]
+    names = [display_name(str(item)) for item in items]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
 
 # %% ../../nbs/reproduction/66a_wording.ipynb #9449c9c8
@@ -112,7 +112,7 @@ def in_words(
 ) -> str:
     "Some columns of a written table as Markdown, each with the paper's value if it has one."
     ours = table[table.status == "ok"]
-    shown = {"model": ours.model.map(short_name)}
+    shown = {"model": ours.model.map(display_name)}
     for name in (name for name in columns if name in ours and name != "model"):
         shown[name] = ours[name].astype(bool) if name == "tied" else ours[name]
         if f"paper_{name}" in ours:
