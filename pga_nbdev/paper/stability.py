@@ -5,20 +5,23 @@
 # %% auto #0
 __all__ = ['INTERVALS', 'SIZES', 'SWEEP', 'ANALYSES', 'needs', 'sweep_rows', 'sweep_summary']
 
-# %% ../../nbs/paper/81_stability.ipynb #1add1aaf
+# %% ../../nbs/paper/81_stability.ipynb #6ee8f350
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from .scale import PROFILES, masked_rows
 from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import per_model
+from ..reproduction._article import SAMPLE, per_model
 from ..reproduction._jobs import Job
+from ..results._palette import display_name
+from ..results.theme import BLUE, GREY, INK, ORANGE, new_figure, zero_line
 from ..studies.measurement import score_states
 from ..studies.stability import landmark_intervals, landmarks, sample_sizes
 
-# %% ../../nbs/paper/81_stability.ipynb #ec83e2e6
+# %% ../../nbs/paper/81_stability.ipynb #7198ce56
 def _intervals(job: Job) -> pd.DataFrame:
     table = landmark_intervals(job.states(), job.options, job.number("resamples"))
     return table[["role", "layer", "z", "z_low", "z_high", "z_se"]].assign(
@@ -33,10 +36,42 @@ def _jackknife(job: Job) -> pd.DataFrame:
     return table[["layer", "z"]].assign(jackknife_low=table.z_low, jackknife_high=table.z_high)
 
 
+INTERVALS = Analysis("intervals", "bootstrap", _intervals, keys=("resamples",))
+_JACKKNIFE = Analysis("jackknife", "jackknife", _jackknife)
+
+# %% ../../nbs/paper/81_stability.ipynb #c20ea7f5
+def _both_intervals(percentiles: pd.DataFrame, jackknife: pd.DataFrame) -> pd.DataFrame:
+    "Table 8's rows, with the jackknife's interval where that is of the same sample."
+    keys = ["model", "layer", *SAMPLE]
+    ends = jackknife.reindex(columns=[*keys, "jackknife_low", "jackknife_high"])
+    return percentiles.merge(ends.astype(percentiles.dtypes[keys]), how="left")
+
+
+def _intervals_figure(table: pd.DataFrame) -> Figure:
+    rows = table.drop_duplicates(["model", "layer"]).reset_index(drop=True)
+    figure = new_figure(7, 1.3 + 0.32 * len(rows))
+    ax = figure.subplots()
+    ax.hlines(rows.index - 0.14, rows.jackknife_low, rows.jackknife_high, BLUE, label="jackknife")
+    ax.hlines(rows.index + 0.14, rows.z_low, rows.z_high, GREY, label="bootstrap percentiles")
+    ax.plot(rows.z, rows.index, "|", color=INK, markersize=11, label="z as measured")
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    names = [
+        f"{display_name(row.model)}, layer {row.layer} ({row.role})" for row in rows.itertuples()
+    ]
+    ax.set_yticks(rows.index, names)
+    ax.set_xlabel("z, with its 95% interval")
+    ax.invert_yaxis()
+    figure.legend(loc="outside upper right", ncols=3)
+    return figure
+
+# %% ../../nbs/paper/81_stability.ipynb #28b5ea33
 def _sizes(job: Job) -> pd.DataFrame:
     return sample_sizes(job.states(), job.options, job.numbers("subsets"), job.number("repeats"))
 
 
+SIZES = Analysis("sizes", "sizes", _sizes, keys=("subsets", "repeats"))
+
+# %% ../../nbs/paper/81_stability.ipynb #577d2527
 def _sweep(job: Job) -> pd.DataFrame:
     states = job.states()
     options = job.options
@@ -50,22 +85,19 @@ def _sweep(job: Job) -> pd.DataFrame:
     return pd.concat(tables).drop(columns="p_adj")
 
 
-INTERVALS = Analysis("intervals", "bootstrap", _intervals, keys=("resamples",))
-SIZES = Analysis("sizes", "sizes", _sizes, keys=("subsets", "repeats"))
 SWEEP = Analysis("sweep", "sweep", _sweep, keys=("ks", "seeds"))
-_JACKKNIFE = Analysis("jackknife", "jackknife", _jackknife)
 ANALYSES = [PROFILES, INTERVALS, _JACKKNIFE, SIZES, SWEEP]
 needs = needs_for(ANALYSES)
 
-
+# %% ../../nbs/paper/81_stability.ipynb #748de414
 def sweep_rows(sweep: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
-    "Each variant's z, beside the main run's."
-    main = profiles[["model", "layer", "z"]].rename(columns={"z": "z_main"})
-    return sweep.drop(columns=["p", "p_adj"], errors="ignore").merge(main)
+    "Each variant's z, beside the main run's where that is of the same sample."
+    main = profiles[["model", "layer", *SAMPLE, "z"]].rename(columns={"z": "z_main"})
+    return sweep.drop(columns=["p", "p_adj"], errors="ignore").merge(main, how="left")
 
 
 def sweep_summary(rows: pd.DataFrame) -> pd.DataFrame:
-    "Per model and variant: how well z follows the main run's across layers, and how many clear signs reverse."
+    "Per model and variant: how well z follows the main run's, and how many signs reverse."
 
     def summary(group: pd.DataFrame) -> dict[str, Any]:
         reversed_ = (group.z * group.z_main < 0) & (group.z.abs() > 2) & (group.z_main.abs() > 2)
@@ -82,3 +114,19 @@ def sweep_summary(rows: pd.DataFrame) -> pd.DataFrame:
         }
 
     return per_model(rows, summary, "control")
+
+# %% ../../nbs/paper/81_stability.ipynb #770d7b78
+def _sweep_figure(rows: pd.DataFrame) -> Figure:
+    kinds = rows.control.mask(rows.control.str.startswith("seed"), "other seeds")
+    groups = list(rows.groupby(kinds, sort=False))
+    figure = new_figure(2.5 * len(groups), 3.3)
+    axes = figure.subplots(1, len(groups), squeeze=False, sharex=True, sharey=True).ravel()
+    for ax, (name, group) in zip(axes, groups, strict=True):
+        ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
+        ax.axvline(0, color=GREY, linewidth=0.8)
+        zero_line(ax)
+        colours = [ORANGE if z < -3 else BLUE for z in group.z_main]
+        ax.scatter(group.z_main, group.z, s=9, c=colours, alpha=0.6, linewidths=0)
+        ax.set(title=name, xlabel="z in the main run")
+    axes[0].set_ylabel("z after the change")
+    return figure
