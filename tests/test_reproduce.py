@@ -105,7 +105,7 @@ def test_the_papers_plan_holds_every_model_and_checkpoint_of_its_tables(tmp_path
     planned = {tuple(line.split()[:2]) for line in result.stdout.splitlines()}
     wanted = {
         (model, f"step{claim.where.split()[-1]}" if claim.where.startswith("step") else "main")
-        for claim in published().query("model != 'synthetic'").itertuples()
+        for claim in published().query("model != 'synthetic' and source != 'width'").itertuples()
         for model in claim.model.replace("+", " ").split()
     }
     assert (

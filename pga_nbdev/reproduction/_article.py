@@ -29,7 +29,6 @@ from pga_nbdev.results.theme import (
     footer,
     model_style,
     new_figure,
-    short_name,
     theme,
     zero_line,
 )
@@ -60,12 +59,17 @@ def describe_sample(rows: pd.DataFrame) -> str:
     "A figure's footer: the texts, n and precision, by model where they differ."
     if "precision" not in rows or rows.precision.isna().all():
         return ""
-    parts = []
     groups = rows.groupby(SAMPLE, sort=False)
+    shared = len(groups) > 1 and len(rows.groupby(["texts", "n"])) == 1
+    parts = []
     for (n, tokens, precision, texts), group in groups:
-        names = dict.fromkeys(short_name(one) for model in group.model for one in model.split("+"))
-        said = f"{texts}, n = {n:,.0f}, up to {tokens:.0f} tokens, {precision}"
-        parts.append(f"{', '.join(names)}: {said}." if len(groups) > 1 else f"{said}.")
+        source = f"{texts}, n = {n:,.0f}"
+        said = f"up to {tokens:.0f} tokens, {precision}"
+        names = listing(dict.fromkeys(one for model in group.model for one in model.split("+")))
+        if shared:
+            parts += [f"{source}."] * (not parts) + [f"{names}: {said}."]
+        else:
+            parts.append(f"{names}: " * (len(groups) > 1) + f"{source}, {said}.")
     if rows.n.nunique() > 1 and "z" in rows:
         parts.append("z grows with n.")
     return " ".join(parts)

@@ -43,6 +43,17 @@ HEADERS = {  # the score, and a profile's summary
     "last_z": "z at the last layer",
     "masked_from": "Masked from depth",
     "masked_to": "Masked to depth",
+    "middle_median": "Median z in the middle",
+    "late_z": "Lowest late z",
+    "organised": "Share of layers with z above 2",
+    "pooled_auc": "AUC over all models",
+    "depth_auc": "AUC of depth alone",
+    "auc": "AUC in this model",
+    "consistent": "Weakest in the suite",
+    "alpha_before": "α-ReQ just before",
+    "alpha_after": "α-ReQ just after",
+    "steepness": "Change per layer, over the average",
+    "between_neighbours": "Share between the neighbours",
 }
 
 # %% ../../nbs/reproduction/66a_wording.ipynb #c9f17eaa

@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 import pga_nbdev
-from .theme import short_name
+from ._palette import display_name
 
 # %% ../../nbs/results/46_published.ipynb #ad4bd520
 STATUSES = ("reproduced", "partly", "differs", "not comparable", "not run")
@@ -70,12 +70,12 @@ def _departures(rows: pd.DataFrame) -> str:
             ways.append(f"contexts cut at {row.max_tokens:.0f} tokens")
         if isinstance(row.precision, str) and row.precision != "float32":
             ways.append(f"{row.precision} precision")
-        said.setdefault(", ".join(ways), []).append(short_name(row.model))
+        said.setdefault(", ".join(ways), []).append(display_name(row.model))
     several = rows.model.nunique() > 1
     parts = [
         f"{ways} ({', '.join(names)})" if several else ways for ways, names in said.items() if ways
     ]
-    return f"Ours: {'; '.join(parts)}." if parts else ""
+    return f"Our sample: {'; '.join(parts)}." if parts else ""
 
 
 def _comparable_rows(claim: Any, rows: pd.DataFrame) -> pd.DataFrame:
@@ -118,7 +118,7 @@ def _tally(claim: Any, cases: pd.DataFrame) -> str:
     "In which cases a claim holds, or by how much a single value misses."
     if len(cases) > 1:
         unit = "models" if claim.each == "model" else "layers" if "layer" in claim.each else "cases"
-        failing = ", ".join(map(short_name, cases.model[~cases.holds].unique()))
+        failing = ", ".join(map(display_name, cases.model[~cases.holds].unique()))
         name_them = failing and cases.holds.any() and cases.model.nunique() > 1
         where = f"; fails in {failing}" if name_them else ""
         return f"Holds in {cases.holds.sum()} of {len(cases)} {unit}{where}."
@@ -128,6 +128,19 @@ def _tally(claim: Any, cases: pd.DataFrame) -> str:
     return f"Off by {abs(cases.value[0] - claim.paper):.3g}, where {float(allowed):.3g} is allowed."
 
 
+def _left_out(models: list[str], rows: pd.DataFrame) -> str:
+    "Why these models have no part in a verdict."
+    measured = set(rows.model)
+    reasons = {
+        "Not run on {}.": [model for model in models if model not in measured],
+        "Not counted, as the sample differs: {}.": [model for model in models if model in measured],
+    }
+    said = [
+        words.format(", ".join(map(display_name, own))) for words, own in reasons.items() if own
+    ]
+    return " ".join(said)
+
+# %% ../../nbs/results/46_published.ipynb #13ebb865
 def _why_not_run(claim: Any, table: pd.DataFrame | None) -> str:
     if table is not None:
         for status in table.status[table.model.isin(claim.model.split()) & (table.status != "ok")]:
@@ -147,7 +160,7 @@ def _grade(claim: Any, rows: pd.DataFrame) -> dict[str, Any]:
     used = fit if len(fit) else rows
     cases = _cases(claim, used)
     models = list(used.model.unique())
-    untried = [short_name(model) for model in claim.model.split() if model not in models]
+    untried = [model for model in claim.model.split() if model not in models]
     notes = [_tally(claim, cases), claim.note]
     if fit.empty:
         status = "not comparable"
@@ -159,7 +172,7 @@ def _grade(claim: Any, rows: pd.DataFrame) -> dict[str, Any]:
         status = "partly" if cases.holds.any() else "differs"
     if status == "differs" and not claim.note:
         notes.append("The paper does not identify its contexts or its random subspaces.")
-    notes += [f"Not tried on {', '.join(untried)}." if untried else "", _departures(used)]
+    notes += [_left_out(untried, rows), _departures(used)]
     return {
         "ours": _worst(claim, cases.value),
         "status": status,
