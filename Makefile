@@ -33,5 +33,7 @@ notebooks: export  ## Refresh the library notebooks' outputs
 paper: export  ## Redraw figures/ and the paper notebooks from figures/rows, with no model
 	$(BIN)/python scripts/notebooks.py paper
 
-site: $(INSTALLED)  ## Build the site into _docs. Needs Quarto.
-	PATH="$(CURDIR)/$(BIN):$$PATH" nbdev-docs
+site: $(INSTALLED)  ## Build the site into _docs and check it. Needs Quarto, and Chrome or Chromium.
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt playwright
+	$(BIN)/python -m website.build $(PAGES)
+	$(BIN)/python -m website.check $(PAGES)

@@ -1,2 +1,0 @@
-# On the site these pages read as articles, with their code folded away.
-code-fold: true
