@@ -34,6 +34,6 @@ paper: export  ## Redraw figures/ and the paper notebooks from figures/rows, wit
 	$(BIN)/python scripts/notebooks.py paper
 
 site: $(INSTALLED)  ## Build the site into _docs and check it. Needs Quarto, and Chrome or Chromium.
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt playwright
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[site]"
 	$(BIN)/python -m website.build $(PAGES)
 	$(BIN)/python -m website.check $(PAGES)

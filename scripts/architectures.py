@@ -2,8 +2,9 @@
 
     python scripts/architectures.py [MODEL_TYPE ...] [--csv FILE]
 
-Each is measured as an object and from its folder, and judged against plain transformers on one unpadded context at a
-time. The exit status is 1 if any gives wrong states, raises anything but a PGAError, or is right as an object only.
+Each is measured as an object and from its folder, and judged against plain transformers on one
+unpadded context at a time. The exit status is 1 if any gives wrong states, raises anything but a
+PGAError, or is right as an object only.
 """
 
 import argparse
@@ -42,21 +43,27 @@ CONTEXTS = [
 
 # Each size, and the names that configurations give it.
 SIZES = {
-    6: "num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers num_decoder_layers num_blocks",
-    32: "hidden_size d_model n_embd emb_dim embed_dim dim embedding_size embedding_dim word_embed_proj_dim lru_width "
-    "hidden_size_global adapter_in_dim adapter_input_size adapter_out_dim "
-    "attention_hidden_size input_embedding_size output_embedding_size",
-    48: "intermediate_size ffn_dim d_ff n_inner dff d_inner decoder_ffn_dim encoder_ffn_dim ffn_hidden_size dim_ff "
-    "intermediate_size_mlp dense_intermediate_size shared_intermediate_size feed_forward_size mlp_dim",
-    16: "moe_intermediate_size shared_expert_intermediate_size expert_ffn_hidden_size kv_lora_rank q_lora_rank "
-    "moe_shared_expert_intermediate_size mamba_d_head shared_experts_intermediate_size o_lora_rank index_head_dim",
-    128: "vocab_size vocab_size_per_layer_input encoder_hash_byte_group_vocab ngram_vocab_size_base",
-    8: "head_dim d_head kv_channels v_head_dim dim_head global_head_dim hidden_size_per_layer_input state_size "
-    "mamba_d_state ssm_state_size linear_key_head_dim linear_value_head_dim chunk_size mamba_chunk_size "
-    "sliding_window qk_rope_head_dim qk_nope_head_dim swa_head_dim linear_head_dim attention_head_size",
-    4: "num_attention_heads n_head n_heads num_heads decoder_attention_heads encoder_attention_heads rotary_dim "
-    "num_key_value_heads num_experts num_local_experts n_routed_experts moe_num_experts linear_num_key_heads "
-    "linear_num_value_heads num_decoder_attention_heads linear_num_heads mamba_n_heads index_n_heads zero_expert_num",
+    6: "num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers "
+    "num_decoder_layers num_blocks",
+    32: "hidden_size d_model n_embd emb_dim embed_dim dim embedding_size embedding_dim "
+    "word_embed_proj_dim lru_width hidden_size_global adapter_in_dim adapter_input_size "
+    "adapter_out_dim attention_hidden_size input_embedding_size output_embedding_size",
+    48: "intermediate_size ffn_dim d_ff n_inner dff d_inner decoder_ffn_dim encoder_ffn_dim "
+    "ffn_hidden_size dim_ff intermediate_size_mlp dense_intermediate_size "
+    "shared_intermediate_size feed_forward_size mlp_dim",
+    16: "moe_intermediate_size shared_expert_intermediate_size expert_ffn_hidden_size "
+    "kv_lora_rank q_lora_rank moe_shared_expert_intermediate_size mamba_d_head "
+    "shared_experts_intermediate_size o_lora_rank index_head_dim",
+    128: "vocab_size vocab_size_per_layer_input encoder_hash_byte_group_vocab "
+    "ngram_vocab_size_base",
+    8: "head_dim d_head kv_channels v_head_dim dim_head global_head_dim "
+    "hidden_size_per_layer_input state_size mamba_d_state ssm_state_size linear_key_head_dim "
+    "linear_value_head_dim chunk_size mamba_chunk_size sliding_window qk_rope_head_dim "
+    "qk_nope_head_dim swa_head_dim linear_head_dim attention_head_size",
+    4: "num_attention_heads n_head n_heads num_heads decoder_attention_heads "
+    "encoder_attention_heads rotary_dim num_key_value_heads num_experts num_local_experts "
+    "n_routed_experts moe_num_experts linear_num_key_heads linear_num_value_heads "
+    "num_decoder_attention_heads linear_num_heads mamba_n_heads index_n_heads zero_expert_num",
     2: "num_experts_per_tok moe_topk moe_k top_k_experts depth",
     1: "n_shared_experts n_group topk_group n_groups mamba_n_groups first_k_dense_replace",
     0: "pad_token_id num_kv_shared_layers",
@@ -164,7 +171,8 @@ def judge(given: Any, model: Any, runs: list[Any]) -> tuple[str, str]:
         return "wrong", f"{promised} was announced, and {states.hidden.shape[::2]} given"
     own = np.stack([[layer[0, -1].numpy() for layer in run.hidden_states] for run in runs], axis=1)
     readings = [error_of(states.hidden, own)]
-    # Mamba and its kin list what leaves each block, and then the normed state. So the embedding is checked apart.
+    # Mamba and its kin list what leaves each block, and then the normed state.
+    # So the embedding is checked apart.
     embedded = model.get_input_embeddings()(torch.tensor([ids[-1] for ids in CONTEXTS])).numpy()
     ours = np.concatenate([states.hidden[1:-1], states.prenorm[None], states.hidden[-1:]])
     readings.append(max(error_of(ours, own), error_of(states.hidden[0], embedded)))
@@ -240,7 +248,8 @@ def main() -> None:
     if arguments.csv:
         table.to_csv(arguments.csv, index=False)
     print(
-        f"\ntransformers {transformers.__version__}\n{table.value_counts(['object', 'folder']).to_string()}"
+        f"\ntransformers {transformers.__version__}\n"
+        f"{table.value_counts(['object', 'folder']).to_string()}"
     )
     faults = table[["object", "folder"]].isin(["wrong", "crashed"]).any(axis=1)
     sys.exit(int((faults | (table.object.eq("right") & table.folder.eq("refused"))).any()))

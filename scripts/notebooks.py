@@ -71,7 +71,7 @@ def main(task: str = "", *names: str) -> None:
     ]
     paths = [path for path in paths if (path.parent.name == "paper") == (task == "paper")]
     with tempfile.TemporaryDirectory() as scratch:
-        # A fresh IPython folder keeps numba from running kernels that it compiled from earlier versions of a cell.
+        # A fresh IPython folder keeps numba from running what it compiled from an earlier cell.
         os.environ.update(
             IPYTHONDIR=f"{scratch}/ipython", TQDM_DISABLE="1", HF_HUB_DISABLE_PROGRESS_BARS="1"
         )

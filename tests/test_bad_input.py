@@ -1,4 +1,4 @@
-"""Input past a limit gets one message, odd names are drawn, and a large vocabulary fits in memory."""
+"""Input past a limit gets one message, odd names are drawn, and a large vocabulary fits."""
 
 import os
 import subprocess

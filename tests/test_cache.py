@@ -50,7 +50,8 @@ def test_other_scores_load_no_model(folder, forbid_loading):
 
 def test_a_second_run_imports_no_transformers(folder):
     first = pga.measure(folder, **SMALL)
-    code = f"import sys, pga_nbdev as p; print(p.measure({str(folder)!r}, **{SMALL}), 'transformers' in sys.modules)"
+    measured = f"p.measure({str(folder)!r}, **{SMALL})"
+    code = f"import sys, pga_nbdev as p; print({measured}, 'transformers' in sys.modules)"
     done = subprocess.run(
         [sys.executable, "-X", "utf8", "-c", code], capture_output=True, encoding="utf8", check=True
     )

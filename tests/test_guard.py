@@ -1,4 +1,4 @@
-"""Adapters, wrappers and odd layouts, against the model as its owner runs it on one unpadded context at a time."""
+"""Adapters, wrappers and odd layouts, against the model's own run on single, unpadded contexts."""
 
 import json
 import pickle
@@ -190,7 +190,7 @@ def test_an_adapter_on_an_adapter(tmp_path):
 
 
 def with_vision():
-    """A vision tower as deep as the text blocks, and heavier. AutoModelForCausalLM does not know this class."""
+    """A vision tower as deep as the text blocks, and heavier, in no class of the causal LMs."""
     sizes = {
         "hidden_size": 48,
         "intermediate_size": 96,

@@ -1,4 +1,4 @@
-"""Any causal language model, against Hugging Face's own outputs for one unpadded context at a time."""
+"""Any causal language model, against Hugging Face's own outputs for single, unpadded contexts."""
 
 import json
 import shutil
@@ -220,7 +220,8 @@ def test_repository_code_runs_only_when_trusted(tmp_path, monkeypatch):
     folder = save_model(tmp_path / "llama", "llama")
     custom, marker = shutil.copytree(folder, tmp_path / "custom"), tmp_path / "ran"
     (custom / "own.py").write_text(
-        f"open({str(marker)!r}, 'w').close()\nfrom transformers import LlamaConfig, LlamaForCausalLM\n"
+        f"open({str(marker)!r}, 'w').close()\n"
+        "from transformers import LlamaConfig, LlamaForCausalLM\n"
         "class Config(LlamaConfig):\n    model_type = 'own'\n"
         "class Model(LlamaForCausalLM):\n    config_class = Config\n"
     )

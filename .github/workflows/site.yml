@@ -11,6 +11,7 @@ concurrency: pages
 jobs:
   site:
     runs-on: ubuntu-latest
+    timeout-minutes: 40
     environment:
       name: github-pages
       url: ${{ steps.deploy.outputs.page_url }}
@@ -20,7 +21,9 @@ jobs:
         with:
           python-version: "3.11"
       - uses: quarto-dev/quarto-actions/setup@v2
-      - run: make site
+        with:
+          version: 1.9.38
+      - run: make site  # its check uses the Chrome that the runner comes with
       - uses: actions/upload-pages-artifact@v3
         with:
           path: _docs
