@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from .results.diagnosis import Diagnosis
     from .results.profile import Profile, load
     from .studies._ablation import ablate
+    from .studies._agreeing import rsa
+    from .studies._analysing import lens, mantel, spectral
+    from .studies._intervening import intervene
+    from .studies._probing import probe
     from .studies.arrays import subspace_pga
     from .studies.callback import PGACallback
     from .studies.comparing import compare
@@ -38,11 +42,17 @@ __all__ = [
     "compare",
     "diagnose",
     "extract",
+    "intervene",
+    "lens",
     "load",
+    "mantel",
     "measure",
     "measure_all",
     "monitor",
     "plot_history",
+    "probe",
+    "rsa",
+    "spectral",
     "subspace_pga",
 ]
 
@@ -57,11 +67,17 @@ _HOMES = {
     "compare": "studies.comparing",
     "diagnose": "studies.diagnosing",
     "extract": "models.extraction",
+    "intervene": "studies._intervening",
+    "lens": "studies._analysing",
     "load": "results.profile",
+    "mantel": "studies._analysing",
     "measure": "studies.measurement",
     "measure_all": "studies.measurement",
     "monitor": "studies.monitoring",
     "plot_history": "studies.monitoring",
+    "probe": "studies._probing",
+    "rsa": "studies._agreeing",
+    "spectral": "studies._analysing",
     "subspace_pga": "studies.arrays",
 }
 

@@ -669,6 +669,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'pga_nbdev/paper/dynamics.py')},
             'pga_nbdev.paper.interventions': { 'pga_nbdev.paper.interventions._displacement': ( 'paper/interventions.html#_displacement',
                                                                                                 'pga_nbdev/paper/interventions.py'),
+                                               'pga_nbdev.paper.interventions._experiment': ( 'paper/interventions.html#_experiment',
+                                                                                              'pga_nbdev/paper/interventions.py'),
                                                'pga_nbdev.paper.interventions._projection': ( 'paper/interventions.html#_projection',
                                                                                               'pga_nbdev/paper/interventions.py'),
                                                'pga_nbdev.paper.interventions.intervention_figure': ( 'paper/interventions.html#intervention_figure',

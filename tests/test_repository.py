@@ -72,7 +72,8 @@ def test_numbers_names_and_directives():
             f"#| default_exp {path.parent.name}.{prefix}{name}" for prefix in ("", "_")
         )
         assert directives in ({"#| export", public}, {"#| export", private}), path
-        assert int(number[:2]) in LAYOUT[path.parent.name][0] and name not in pga.__all__
+        assert int(number[:2]) in LAYOUT[path.parent.name][0]
+        assert path.parent.name not in pga.__all__
 
 
 def test_each_part_imports_only_those_below_it():

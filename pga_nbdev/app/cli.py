@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import typer
 
 import pga_nbdev
-from . import _caching, _measuring, _reproducing
+from . import _analysing, _caching, _measuring, _reproducing
 from ..core.errors import PGAError
 
 # %% ../../nbs/app/90_cli.ipynb #734be804
@@ -26,6 +26,7 @@ app = typer.Typer(
     rich_markup_mode="rich",
 )
 app.add_typer(_measuring.commands)
+app.add_typer(_analysing.commands)
 app.add_typer(_reproducing.commands)
 app.add_typer(_caching.commands, name="cache")
 

@@ -11,18 +11,17 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure, SubFigure
 
-from ..method.rsa import cross_model_rsa
+import pga_nbdev as pga
 from ..reproduction._analyses import Analysis, needs_for
 from ..reproduction._article import per_model
 from ..reproduction._jobs import Job
 from ..results.theme import BLUE, GREY, ORANGE, new_figure, short_name
-from ..studies.measurement import readout_spectrum
 
 # %% ../../nbs/paper/74_convergence.ipynb #c28e95ff
 def _agreement(job: Job) -> pd.DataFrame:
     pair = [job.states(member=member) for member in (0, 1)]
-    readouts = [readout_spectrum(states._owner).top(job.options.k) for states in pair]
-    return cross_model_rsa([states.hidden for states in pair], readouts, job.options)
+    options = {name: getattr(job.options, name) for name in ("k", "ccr", "n_null", "seed")}
+    return pga.rsa(pair[0], pair[1], **options).rename(columns={"layer": "layer_a"})
 
 
 RSA = Analysis("rsa", "rsa", _agreement)

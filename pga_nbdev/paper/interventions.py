@@ -9,18 +9,24 @@ __all__ = ['DISPLACEMENT', 'PROJECTION', 'ANALYSES', 'needs', 'with_growth', 'in
 import pandas as pd
 from matplotlib.figure import Figure
 
+import pga_nbdev as pga
 from ..reproduction._analyses import Analysis, needs_for
 from ..reproduction._jobs import Job
 from ..results.theme import new_figure, short_name, zero_line
-from ..studies.intervention import _displace, _project
 
 # %% ../../nbs/paper/83_interventions.ipynb #b2f60f68
+def _experiment(job: Job, experiment: str) -> pd.DataFrame:
+    names = ("k", "ccr", "n_null", "seed", "device")
+    options = {name: getattr(job.options, name) for name in names}
+    return pga.intervene(job.states(), experiment=experiment, **options)
+
+
 def _displacement(job: Job) -> pd.DataFrame:
-    return _displace(job.states(), job.options)
+    return _experiment(job, "displacement")
 
 
 def _projection(job: Job) -> pd.DataFrame:
-    return _project(job.states(), job.options)
+    return _experiment(job, "projection")
 
 
 DISPLACEMENT = Analysis(

@@ -9,16 +9,16 @@ __all__ = ['LENS', 'ANALYSES', 'needs', 'figure7']
 import pandas as pd
 from matplotlib.figure import Figure
 
+import pga_nbdev as pga
 from .scale import PROFILES
 from ..reproduction._analyses import Analysis, needs_for
 from ..reproduction._article import plot_by_depth
 from ..reproduction._jobs import Job
 from ..results.theme import new_figure, plain_ticks
-from ..studies.predictions import behaviour_table
 
 # %% ../../nbs/paper/84_lens.ipynb #15b0b795
 def _behaviour(job: Job) -> pd.DataFrame:
-    return behaviour_table(job.states(), job.options.ccr)
+    return pga.lens(job.states(), ccr=job.options.ccr)
 
 
 LENS = Analysis("lens", "lens", _behaviour)

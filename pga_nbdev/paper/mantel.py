@@ -10,16 +10,16 @@ from typing import Any
 
 import pandas as pd
 
+import pga_nbdev as pga
 from ..reproduction._analyses import Analysis, needs_for
 from ..reproduction._article import per_model
 from ..reproduction._jobs import Job
-from ..studies.stability import mantel_table
 
 # %% ../../nbs/paper/85_mantel.ipynb #6e3bd472
 def _tests(job: Job) -> pd.DataFrame:
-    return mantel_table(job.states(), job.options, job.number("permutations")).assign(
-        permutations=job.number("permutations")
-    )
+    count = job.number("permutations")
+    options = {name: getattr(job.options, name) for name in ("k", "ccr", "seed", "device")}
+    return pga.mantel(job.states(), permutations=count, **options).assign(permutations=count)
 
 
 MANTEL = Analysis("mantel", "mantel", _tests, keys=("permutations",))

@@ -8,12 +8,11 @@ __all__ = ['PROBES', 'ANALYSES', 'needs', 'probe_summary', 'figure5']
 # %% ../../nbs/paper/75_probes.ipynb #58059755
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
-from ..method.probes import probe_accuracy
+import pga_nbdev as pga
 from ..models.labelled import labelled_texts
 from .convergence import RSA, draw_rsa
 from .scale import PROFILES, masked_rows
@@ -24,8 +23,9 @@ from ..results.theme import GREEN, INK, new_figure, shade_layers, short_name, ze
 
 # %% ../../nbs/paper/75_probes.ipynb #2cb60041
 def _accuracy(job: Job) -> pd.DataFrame:
-    labels = np.array(labelled_texts(job.get("texts"), job.number("n"))[1])
-    return probe_accuracy(job.states("labelled").hidden, labels, seed=job.options.seed)
+    labels = labelled_texts(job.get("texts"), job.number("n"))[1]
+    table = pga.probe(job.states("labelled"), labels=labels, seed=job.options.seed)
+    return table.drop(columns="baseline")
 
 
 PROBES = Analysis("probes", "probe", _accuracy, work=(("labelled", "states"),))

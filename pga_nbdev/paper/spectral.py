@@ -13,7 +13,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..method.spectral import METRICS, spectral_table
+import pga_nbdev as pga
+from ..method.spectral import METRICS
 from .scale import PROFILES, _inner, masked_rows, most_masked, suite
 from ..reproduction._analyses import Analysis, needs_for
 from ..reproduction._article import per_model
@@ -24,7 +25,7 @@ from ..results.theme import BLUE, GREY, INK, new_figure, shade_layers, zero_line
 
 # %% ../../nbs/paper/72_spectral.ipynb #f5d1d816
 def _metrics(job: Job) -> pd.DataFrame:
-    return spectral_table(job.states().hidden, job.options.ccr)
+    return pga.spectral(job.states(), ccr=job.options.ccr)
 
 
 SPECTRAL = Analysis("spectral", "spectral", _metrics)
