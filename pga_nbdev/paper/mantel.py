@@ -9,11 +9,14 @@ __all__ = ['MANTEL', 'ANALYSES', 'needs', 'mantel_summary']
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 import pga_nbdev as pga
+from .scale import PROFILES, masked_rows
 from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import per_model
+from ..reproduction._article import panel_per_model, per_model
 from ..reproduction._jobs import Job
+from ..results.theme import BLUE, ORANGE, shade_layers, zero_line
 
 # %% ../../nbs/paper/85_mantel.ipynb #6e3bd472
 def _tests(job: Job) -> pd.DataFrame:
@@ -23,12 +26,25 @@ def _tests(job: Job) -> pd.DataFrame:
 
 
 MANTEL = Analysis("mantel", "mantel", _tests, keys=("permutations",))
-ANALYSES = [MANTEL]
+ANALYSES = [PROFILES, MANTEL]
 needs = needs_for(ANALYSES)
 
+# %% ../../nbs/paper/85_mantel.ipynb #bbd8874c
+def _mantel_figure(rows: pd.DataFrame) -> Figure:
+    "The correlations that are tested, on a scale that shows the shuffles' zero."
+    figure, panels = panel_per_model(rows, "ρ with the full space")
+    for ax, group in panels:
+        ax.plot(group.layer, group.rho, "o-", color=ORANGE, label="readout")
+        ax.plot(group.layer, group.random_rho, "s--", color=BLUE, label="one random subspace")
+        zero_line(ax)
+        shade_layers(ax, masked_rows(group).layer)
+        ax.set_ylim(-0.05, 1)
+    figure.legend(handles=figure.axes[0].lines[:2], loc="outside upper center", ncols=2)
+    return figure
 
+# %% ../../nbs/paper/85_mantel.ipynb #d6370b6c
 def mantel_summary(rows: pd.DataFrame) -> pd.DataFrame:
-    "Per model: the weakest correlation and the largest p of any layer, for the readout and for the random subspace."
+    "Per model: the lowest correlation and the largest p, of the readout and the random subspace."
 
     def weakest(group: pd.DataFrame) -> dict[str, Any]:
         return {
