@@ -80,6 +80,14 @@ HEADERS |= {  # the other analyses
     "rho_depth": "Correlation with depth",
     "max_cosine": "Largest cosine",
     "belief_r2": "R² of the beliefs",
+    "trained": "Score",
+    "untrained": "Score, untrained",
+    "exact": "Score of the exact beliefs",
+    "z_trained": "z, trained",
+    "z_untrained": "z, untrained",
+    "loss_trained": "Loss, trained",
+    "loss_untrained": "Loss, untrained",
+    "kl_trained": "Loss less entropy",
 }
 
 
