@@ -52,6 +52,8 @@ def _masked_figure(rows: pd.DataFrame) -> Figure:
         style = model_style(group.model.iloc[0], group.width.iloc[0])
         ax.plot(group.layer, group.agreement, **style)
         shade_layers(ax, masked_rows(group).layer)
+    if shades := [patch for ax in figure.axes for patch in ax.patches]:
+        figure.legend(handles=shades[:1], loc="outside upper center")
     return figure
 
 # %% ../../nbs/paper/84_lens.ipynb #0747c01f

@@ -39,7 +39,9 @@ def _mantel_figure(rows: pd.DataFrame) -> Figure:
         zero_line(ax)
         shade_layers(ax, masked_rows(group).layer)
         ax.set_ylim(-0.05, 1)
-    figure.legend(handles=figure.axes[0].lines[:2], loc="outside upper center", ncols=2)
+    shades = [patch for ax in figure.axes for patch in ax.patches]
+    handles = [*figure.axes[0].lines[:2], *shades[:1]]
+    figure.legend(handles=handles, loc="outside upper center", ncols=3)
     return figure
 
 # %% ../../nbs/paper/85_mantel.ipynb #d6370b6c
