@@ -21,16 +21,16 @@ class Noise:
 
     variance: float
     fourth_cumulant: float
-    linear: float  # the part of the variance that is linear in the projection, and twice the drift per unit cosine
+    # The part of the variance that is linear in the projection: twice the drift per unit cosine.
+    linear: float
 
     @classmethod
     def of(cls, k: int, width: int) -> Self:
         "The noise of a subspace of k of `width` dimensions."
         halves = (np.array([k, width]) - 1) / 2
         variance = -np.diff(polygamma(1, halves)).item() / 2 * width / (width + 1)
-        return cls(
-            variance, -np.diff(polygamma(3, halves)).item() / 8, 1 / (k - 1) - 1 / (width - 1)
-        )
+        fourth_cumulant = -np.diff(polygamma(3, halves)).item() / 8
+        return cls(variance, fourth_cumulant, 1 / (k - 1) - 1 / (width - 1))
 
 # %% ../../nbs/method/26_analytic.ipynb #6c67c13c
 _LARGEST_COSINE = 1 - 1e-6
@@ -38,7 +38,7 @@ _REACH = 7.5  # no centre lies further from 0
 
 
 def _step(width: int) -> float:
-    "A bin's width. Unrelated states have cosines of about 1/√d, and even those must be told apart."
+    "A bin's width. Unrelated states have cosines of about 1/√d, and those must be told apart."
     return float(width**-0.5 / 48)
 
 
@@ -47,8 +47,12 @@ def _strips(n: int, xp: Any) -> list[slice]:
     return [slice(top, top + height) for top in range(0, n, height)]
 
 
+def _set_diagonal(strip: Any, rows: slice, values: Any) -> None:
+    strip.reshape(-1)[rows.start :: strip.shape[1] + 1] = values
+
+# %% ../../nbs/method/26_analytic.ipynb #0c422e20
 def _bin_pairs(cosines: Any, weights: Any, noise: Noise, step: float, xp: Any) -> tuple[Any, Array]:
-    "The bin of each pair's centre, (n, n), and the pairs' weight in each bin. The diagonal goes to bin 0."
+    "The bin of each pair's centre, (n, n), and the weight in each bin. The diagonal gets bin 0."
     bins = xp.empty_like(cosines, dtype=xp.int32)
     size = int(2 * _REACH / step) + 1
     held = np.zeros(size)
@@ -63,13 +67,12 @@ def _bin_pairs(cosines: Any, weights: Any, noise: Noise, step: float, xp: Any) -
     held[0] = 0
     return bins, held
 
-
-def _set_diagonal(strip: Any, rows: slice, values: Any) -> None:
-    strip.reshape(-1)[rows.start :: strip.shape[1] + 1] = values
-
 # %% ../../nbs/method/26_analytic.ipynb #7978d782
 def _responses(share: Array, same: float, noise: Noise, step: float) -> tuple[float, Array, Array]:
-    "The null's mean, and each bin's g and h, times the ranks' variance. `share` and `same` are parts of all pairs."
+    """The null's mean, and each bin's g and h, times the ranks' variance.
+
+    `share` and `same` are parts of all pairs: those in each bin, and those of equal states.
+    """
     scale = np.sqrt(2 * noise.variance)
     reach = int(6 * scale / step)
     gaps = np.arange(-reach, reach + 1) * step / scale
@@ -80,13 +83,13 @@ def _responses(share: Array, same: float, noise: Noise, step: float) -> tuple[fl
 
     def smoothed(kernel: Array) -> Array:
         "For each bin a, the sums over b of share · kernel(a − b), without and with b's rank."
-        return np.fft.irfft(spectra * np.fft.rfft(kernel, size), size)[
-            :, reach : reach + len(share)
-        ]
+        whole = np.fft.irfft(spectra * np.fft.rfft(kernel, size), size)
+        return whole[:, reach : reach + len(share)]
 
     tails = noise.fourth_cumulant / (48 * noise.variance**2) * (gaps**3 - 3 * gaps) * bell
     moved = ranks + smoothed(ndtr(gaps) - np.heaviside(gaps, 0.5) - tails)[0]
-    slope, curvature = (smoothed(kernel) for kernel in (bell / scale, -gaps * bell / scale**2))
+    slope = smoothed(bell / scale)
+    curvature = smoothed(-gaps * bell / scale**2)
     mean = (share * ranks) @ moved + same * (0.5 - same / 2) ** 2
     return float(mean), ranks * slope[0] - slope[1], ranks * curvature[0] - curvature[1]
 
@@ -95,7 +98,7 @@ _SAMPLED_ROWS = 96
 
 
 def _sample_rows(cosines: Any, weights: Any, xp: Any) -> tuple[Any, Any]:
-    "Rows that stand for all, and how many each stands for. A row that merges many states is sure to be there."
+    "Rows that stand for all, and for how many each. One that merges many states is always taken."
     mass = xp.concatenate([cosines[rows] ** 2 @ weights for rows in _strips(len(cosines), xp)])
     order = xp.argsort(mass)
     chance = xp.clip(weights[order] ** 2 * (_SAMPLED_ROWS / len(weights)), None, 1)
@@ -103,7 +106,7 @@ def _sample_rows(cosines: Any, weights: Any, xp: Any) -> tuple[Any, Any]:
     taken = xp.floor(reached) > xp.floor(reached - chance)
     return order[taken], 1 / chance[taken]
 
-# %% ../../nbs/method/26_analytic.ipynb #af907c49
+# %% ../../nbs/method/26_analytic.ipynb #90640d97
 def _traces(
     unit: Any, width: int, weights: Any, cosines: Any, bins: Any, tables: Any, xp: Any
 ) -> tuple[float, float]:
@@ -118,9 +121,8 @@ def _traces(
         places = xp.asarray(bins[rows], dtype=xp.int64)
         linear = tables[0].take(places) * both
         curvature = tables[1].take(places) * both
-        _set_diagonal(
-            linear, rows, -xp.einsum("ij,ij->i", linear, cosines[rows]) - curvature.sum(1) / width
-        )
+        diagonal = -xp.einsum("ij,ij->i", linear, cosines[rows]) - curvature.sum(1) / width
+        _set_diagonal(linear, rows, diagonal)
         product[rows] = linear @ factor
         squares = cosines[rows] ** 2
         left = left + curvature[:, sample].T @ squares
@@ -132,7 +134,7 @@ def _traces(
 # %% ../../nbs/method/26_analytic.ipynb #b4c6286c
 @dataclass(frozen=True)
 class Moments:
-    "The null's mean and standard deviation. `failure` says why they are not to be trusted, if they are not."
+    "The null's mean and standard deviation. If they are not to be trusted, `failure` says why."
 
     mean: float = np.nan
     std: float = np.nan
@@ -151,7 +153,24 @@ def _failure(
     }
     return next((reason for reason, failed in checks.items() if failed), "")
 
-# %% ../../nbs/method/26_analytic.ipynb #90325275
+# %% ../../nbs/method/26_analytic.ipynb #a4f6fa9a
+def _tie_sum(weights: Any, total: float, power: int) -> float:
+    "The sum of a `power` of each pair's share, over the pairs of distinct rows."
+    counts = np.array(weights.tolist())
+    pairs = ((counts**power).sum() ** 2 - (counts ** (2 * power)).sum()) / 2
+    return float(pairs * (2 / total) ** power)
+
+
+def _tables(slope: Array, curvature: Array, noise: Noise, width: int, total: float) -> Array:
+    "Each bin's entry of A and of H, (2, bins)."
+    centres = (np.arange(len(slope)) + 0.5) * _step(width) - _REACH
+    cosine = np.tanh(centres - noise.linear / 2 * np.tanh(centres))
+    linear = (slope + curvature * cosine / width) / np.maximum(1 - cosine**2, 1e-3)
+    tables = np.stack([linear, curvature]) / total
+    tables[:, 0] = 0
+    return tables
+
+# %% ../../nbs/method/26_analytic.ipynb #e21883ba
 def null_of_cosines(
     cosines: Any, width: int, weights: Any, same: float, k: int, xp: Any = np, unit: Any = None
 ) -> Moments:
@@ -162,40 +181,23 @@ def null_of_cosines(
     step = _step(width)
     bins, held = _bin_pairs(cosines, weights, noise, step, xp)
     total = held.sum() + 2 * same
-    counts = np.array(weights.tolist())
-    squares, cubes = (
-        ((counts**p).sum() ** 2 - (counts ** (2 * p)).sum()) / 2 * (2 / total) ** p for p in (2, 3)
-    )
+    squares = _tie_sum(weights, total, 2)
+    cubes = _tie_sum(weights, total, 3)
     if not squares or not (rank_variance := (1 - (2 * same / total) ** 3 - cubes) / 12):
         return Moments(failure="there are too few different pairs")
-    mean, slope, curvature = (
-        part / rank_variance for part in _responses(held / total, 2 * same / total, noise, step)
-    )
-    centres = (np.arange(len(held)) + 0.5) * step - _REACH
-    cosine = np.tanh(centres - noise.linear / 2 * np.tanh(centres))
-    tables = (
-        np.stack(
-            [(slope + curvature * cosine / width) / np.maximum(1 - cosine**2, 1e-3), curvature]
-        )
-        / total
-    )
-    tables[:, 0] = 0
+    responses = _responses(held / total, 2 * same / total, noise, step)
+    mean, slope, curvature = (part / rank_variance for part in responses)
+    tables = _tables(slope, curvature, noise, width, total)
     tables = xp.asarray(tables, dtype=cosines.dtype, device=cosines.device)
     first, second = _traces(unit, width, weights, cosines, bins, tables, xp)
     v1 = 2 * noise.linear * first
     v2 = noise.variance**2 * second
-    failure = _failure(
-        k,
-        width,
-        (held.sum() / total) ** 2 / squares,
-        ((held / total) ** 3).sum() - cubes,
-        mean,
-        v1,
-        v2,
-    )
+    pairs = (held.sum() / total) ** 2 / squares
+    hidden_ties = ((held / total) ** 3).sum() - cubes
+    failure = _failure(k, width, pairs, hidden_ties, mean, v1, v2)
     return Moments(float(mean), max(v1 + v2, 0) ** 0.5, failure)
 
-
+# %% ../../nbs/method/26_analytic.ipynb #7406a246
 def analytic_null(unit: Any, weights: Any, same: float, k: int, xp: Any = np) -> Moments:
     "The null of distinct unit rows (n, d) with their `weights`, and `same` pairs of equal states."
     return null_of_cosines(unit @ unit.T, unit.shape[1], weights, same, k, xp, unit)

@@ -15,31 +15,29 @@ from ..core.arrays import Array
 from .correction import centre, top_components
 from .ranks import spearman
 
-# %% ../../nbs/method/29_attribution.ipynb #12596059
+# %% ../../nbs/method/29_attribution.ipynb #488a57f2
 def principal_directions(states: Array, count: int) -> Array:
     "The first `count` principal components of (n, d), as the columns of (d, count)."
     vectors = top_components(centre(states), count)
-    return np.asarray(
-        vectors * np.sign(vectors[np.abs(vectors).argmax(0), np.arange(vectors.shape[1])])
-    )
+    largest = vectors[np.abs(vectors).argmax(0), np.arange(vectors.shape[1])]
+    return np.asarray(vectors * np.sign(largest))
 
-
+# %% ../../nbs/method/29_attribution.ipynb #d24f91a7
 def writer_shares(
     embedding: Array, attn: Array, mlp: Array, layer: int, direction: Array
 ) -> pd.DataFrame:
-    "A row per `writer` and `block` up to `layer`, with its `share`. Row l of `attn` and `mlp` is block l's (n, d)."
+    "The `share` of each `writer` and `block` up to `layer`. `attn[l]` is block l's (n, d)."
     blocks = range(1, layer + 1)
     writers = [("embedding", 0), *((site, block) for block in blocks for site in ("attn", "mlp"))]
     parts = [embedding, *(site[block] for block in blocks for site in (attn, mlp))]
     scores = np.stack([centre(part) @ direction for part in parts])
     total = scores.sum(0)
-    return pd.DataFrame(writers, columns=["writer", "block"]).assign(
-        share=scores @ total / (total @ total)
-    )
+    table = pd.DataFrame(writers, columns=["writer", "block"])
+    return table.assign(share=scores @ total / (total @ total))
 
 # %% ../../nbs/method/29_attribution.ipynb #2c845769
 def context_features(ids: Sequence[Sequence[int]], entropy: Array | None) -> dict[str, Array]:
-    "Per context: the prediction's `entropy`, the `position`, and the last token's log `frequency` among all tokens."
+    "Per context: the prediction's `entropy`, the `position`, and the last token's log `frequency`."
     features = {} if entropy is None else {"entropy": entropy}
     if all(ids):
         counts = np.bincount(np.concatenate(ids))
@@ -49,7 +47,7 @@ def context_features(ids: Sequence[Sequence[int]], entropy: Array | None) -> dic
 
 
 def tracking(scores: Array, features: dict[str, Array]) -> dict[str, float]:
-    "`rho_entropy`, `rho_position` and `rho_frequency` of a component's scores. A missing or constant one is NaN."
+    "`rho_entropy`, `rho_position` and `rho_frequency`, with NaN for a missing or constant one."
     varied = {name: values for name, values in features.items() if np.ptp(values) > 0}
     names = ("entropy", "position", "frequency")
     return {

@@ -10,29 +10,28 @@ import numpy as np
 
 from ..core.arrays import Array, magnitude
 
-# %% ../../nbs/method/28_determinacy.ipynb #029121d8
+# %% ../../nbs/method/28_determinacy.ipynb #e1c9a07e
 def _leading(centred: Array, start: Array, steps: int) -> tuple[Array, Array]:
-    "The leading variances and directions of (n, d), by `steps` of power iteration from the columns of `start`."
+    "The leading variances and directions of (n, d), by `steps` of power iteration from `start`."
     for _ in range(steps):
         start = np.linalg.qr(centred.T @ np.linalg.qr(centred @ start).Q).Q
     _, values, turn = np.linalg.svd(centred @ start, full_matrices=False)
     return values**2, start @ turn.T
 
-
+# %% ../../nbs/method/28_determinacy.ipynb #102f2710
 def determinacy(states: Array, order: int) -> tuple[float, float]:
-    "For the top `order` components of (n, d): the next eigenvalue over the last, and the cosine between two halves."
+    "For the top `order` components: the next eigenvalue over the last, and two halves' cosine."
     shifted = states - states[0] if states.dtype.kind == "f" else states.astype(float) - states[0]
     centred = (shifted / magnitude(shifted)).astype(np.float32, copy=False)
     centred -= centred.mean(0)
     rng = np.random.default_rng(0)
-    variances, directions = _leading(
-        centred, rng.standard_normal((states.shape[1], order + 7), np.float32), 3
-    )
+    start = rng.standard_normal((states.shape[1], order + 7), np.float32)
+    variances, directions = _leading(centred, start, 3)
     halves = [centred[rows] for rows in np.array_split(rng.permutation(len(states)), 2)]
     first, second = (_leading(half - half.mean(0), directions, 1)[1][:, :order] for half in halves)
-    return float(variances[order] / (variances[order - 1] or 1)), float(
-        np.linalg.svdvals(first.T @ second).min()
-    )
+    closeness = variances[order] / (variances[order - 1] or 1)
+    agreement = np.linalg.svdvals(first.T @ second).min()
+    return float(closeness), float(agreement)
 
 
 def is_doubtful(states: Array, order: int) -> bool:

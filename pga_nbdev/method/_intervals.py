@@ -17,7 +17,7 @@ from ..core.errors import PGAError
 from ..core.options import MIN_CONTEXTS, Options
 from .bootstrap import _rescore
 
-# %% ../../nbs/method/27_intervals.ipynb #a0bf9680
+# %% ../../nbs/method/27_intervals.ipynb #48ab9168
 _MOST_GROUPS = 20
 
 
@@ -33,12 +33,10 @@ def group_count(n: int, options: Options) -> int:
 
 def group_of(n: int, groups: int, seed: int) -> Array:
     "Each context's group."
-    return (
-        np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 2))).permutation(n)
-        % groups
-    )
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 2)))
+    return rng.permutation(n) % groups
 
-# %% ../../nbs/method/27_intervals.ipynb #d4a594e5
+# %% ../../nbs/method/27_intervals.ipynb #d38e264b
 def jackknife(
     states: Sequence[Array] | Array,
     bases: Array,
@@ -47,22 +45,18 @@ def jackknife(
     device: str = "cpu",
     drawn: Sequence[bool] | None = None,
 ) -> dict[str, Array]:
-    "`z` and `gap`, (layers, groups), without each of the groups `left_out`. `drawn` layers take the null's draws."
+    "`z` and `gap`, (layers, groups), less each group in `left_out`. `drawn` layers take draws."
     n = len(states[0])
     group = group_of(n, group_count(n, options), options.seed)
-    return _rescore(
-        states,
-        bases,
-        options,
-        left_out,
-        lambda i: (np.flatnonzero(group != i), None),
-        device,
-        drawn,
-    )
 
-# %% ../../nbs/method/27_intervals.ipynb #48ab9168
+    def remaining(index: int) -> tuple[Array, None]:
+        return np.flatnonzero(group != index), None
+
+    return _rescore(states, bases, options, left_out, remaining, device, drawn)
+
+# %% ../../nbs/method/27_intervals.ipynb #2e2e001d
 def margin(values: Array, factor: float = 1.0) -> Array:
-    "Half the width of a 95% interval, where the standard error is `factor` × the spread of `values` (layers, count)."
+    "Half a 95% interval, if the standard error is `factor` × the spread of each row of `values`."
     table = pd.DataFrame(values)
     return np.asarray(stdtrit(table.count(axis=1) - 1, 0.975) * factor * table.std(axis=1))
 
@@ -71,19 +65,16 @@ def with_margins(
     table: pd.DataFrame, values: dict[str, Array], factor: float = 1.0
 ) -> pd.DataFrame:
     "`table` with `z_low`, `z_high`, `gap_low` and `gap_high` around its `z` and `gap`."
-    ends = {"low": -1, "high": 1}
-    margins = {name: margin(values[name], factor) for name in ("z", "gap")}
-    return table.assign(
-        **{
-            f"{name}_{end}": table[name] + sign * half
-            for name, half in margins.items()
-            for end, sign in ends.items()
-        }
-    )
+    ends = {}
+    for name in ("z", "gap"):
+        half = margin(values[name], factor)
+        ends[f"{name}_low"] = table[name] - half
+        ends[f"{name}_high"] = table[name] + half
+    return table.assign(**ends)
 
 
 def with_jackknife(table: pd.DataFrame, left_out: dict[str, Array]) -> pd.DataFrame:
-    "`table` with the jackknife's intervals. A layer that cannot be scored without one of the groups gets none."
+    "`table` with the jackknife's intervals. A layer that needs every group to be scored gets none."
     groups = left_out["z"].shape[1]
     whole = {
         name: np.where(np.isnan(each).any(1, keepdims=True), np.nan, each)

@@ -14,27 +14,37 @@ from ..core.errors import PGAError
 from ..core.threads import in_threads
 from .ranks import cosine_distances, distinct_rows, spearman, unit_ranks
 
-# %% ../../nbs/method/22_behaviour.ipynb #26473000
+# %% ../../nbs/method/22_behaviour.ipynb #60640508
 def jsd_pga(distances: Array, jsd: Array, entropy: Array) -> tuple[float, float]:
-    "Spearman's rho of two pair vectors: as it is, and with the contexts' `entropy` (n,) controlled."
+    "Spearman's rho of two pair vectors: as it is, and given the contexts' `entropy` (n,)."
     i, j = np.triu_indices(len(entropy), 1)
     pair = np.stack([unit_ranks(distances), unit_ranks(jsd)], axis=1)
-    given = np.stack(
-        [unit_ranks(np.abs(entropy[i] - entropy[j])), unit_ranks(entropy[i] + entropy[j])], axis=1
-    )
+    controls = [np.abs(entropy[i] - entropy[j]), entropy[i] + entropy[j]]
+    given = np.stack([unit_ranks(control) for control in controls], axis=1)
     left = pair - given @ np.linalg.lstsq(given.T @ given, given.T @ pair)[0]
-    return float(pair[:, 0] @ pair[:, 1]), float(
-        left[:, 0] @ left[:, 1] / np.linalg.norm(left, axis=0).prod()
-    )
+    partial = left[:, 0] @ left[:, 1] / np.linalg.norm(left, axis=0).prod()
+    return float(pair[:, 0] @ pair[:, 1]), float(partial)
 
-# %% ../../nbs/method/22_behaviour.ipynb #b88d2385
+# %% ../../nbs/method/22_behaviour.ipynb #9cd8d720
+def _contrast(kind: str, first: Array, second: Array) -> dict[str, float]:
+    "Two groups' scores in the real order, their difference, and its p among all the orders."
+    delta = first - second
+    return {
+        f"first_{kind}": first[0],
+        f"second_{kind}": second[0],
+        f"delta_{kind}": delta[0],
+        f"p_{kind}": (np.abs(delta) >= abs(delta[0])).mean(),
+    }
+
+# %% ../../nbs/method/22_behaviour.ipynb #1ada0678
 def group_difference(
     distances: Array, jsd: Array, entropy: Array, permutations: int = 1000, seed: int = 0
 ) -> dict[str, float]:
-    "JSD-PGA of the first half of the contexts less that of the second, `raw` and `partial`, with two-sided p."
+    "JSD-PGA of the contexts' first half less the second's, `raw` and `partial`, with two-sided p."
     if len(entropy) % 2 or len(entropy) < 8:
         raise PGAError(
-            f"Two equal groups of at least 4 contexts are needed, and there are {len(entropy)} in all."
+            "Two equal groups of at least 4 contexts are needed, "
+            f"and there are {len(entropy)} in all."
         )
     squares = [squareform(distances), squareform(jsd)]
     rng = np.random.default_rng(seed)
@@ -46,45 +56,29 @@ def group_difference(
             for g in np.split(order, 2)
         ]
 
-    orders = [
-        np.arange(len(entropy)),
-        *(rng.permutation(len(entropy)) for _ in range(permutations)),
-    ]
-    found = np.array(in_threads(scores, orders))
-    result: dict[str, float] = {}
-    for kind, (first, second) in zip(("raw", "partial"), found.T, strict=True):
-        delta = first - second
-        p = (
-            np.abs(delta) >= abs(delta[0])
-        ).mean()  # the first order is the real one, and counts itself
-        result |= {
-            f"first_{kind}": first[0],
-            f"second_{kind}": second[0],
-            f"delta_{kind}": delta[0],
-            f"p_{kind}": p,
-        }
-    return result
+    shuffles = [rng.permutation(len(entropy)) for _ in range(permutations)]
+    raw, partial = np.array(in_threads(scores, [np.arange(len(entropy)), *shuffles])).T
+    return _contrast("raw", *raw) | _contrast("partial", *partial)
 
 # %% ../../nbs/method/22_behaviour.ipynb #afb7be66
 def orthogonal_pga(corrected: Array, basis: Array, null: Array, jsd: Array) -> dict[str, float]:
-    "The complement of `basis` (d, k) against the complements of the `null` bases, and its share of the variance."
+    "The complement of `basis` (d, k) against those of the `null` bases, and its share of variance."
     corrected = corrected / magnitude(corrected)
     first, group = distinct_rows(corrected)
     rows = corrected[first]
     targets = np.stack([unit_ranks(jsd), unit_ranks(cosine_distances(corrected))])
     gram = rows @ rows.T
-    (i, j) = group[np.array(np.triu_indices(len(corrected), 1))]
+    i, j = group[np.array(np.triu_indices(len(corrected), 1))]
 
     def without(removed: Array) -> Array:
         inside = rows @ removed
         left = gram - inside @ inside.T
         lengths = np.sqrt(left.diagonal().clip(1e-300))
-        return np.asarray(
-            targets @ unit_ranks(np.where(i == j, -1, -left[i, j] / (lengths[i] * lengths[j])))
-        )
+        apart = np.where(i == j, -1, -left[i, j] / (lengths[i] * lengths[j]))
+        return np.asarray(targets @ unit_ranks(apart))
 
-    (rho, literal) = without(basis)
-    (p95, literal_p95) = np.quantile(in_threads(without, null), 0.95, axis=0)
+    rho, literal = without(basis)
+    p95, literal_p95 = np.quantile(in_threads(without, null), 0.95, axis=0)
     share = 1 - ((corrected @ basis) ** 2).sum() / (corrected**2).sum()
     inside = spearman(cosine_distances(corrected @ basis), jsd)
     return {

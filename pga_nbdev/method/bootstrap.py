@@ -26,30 +26,28 @@ from pga_nbdev.method.score import (
     shared_null,
 )
 
-# %% ../../nbs/method/17_bootstrap.ipynb #4c4dda57
+# %% ../../nbs/method/17_bootstrap.ipynb #ecdc3dee
 def resample(n: int, index: int, seed: int = 0) -> Array:
-    "The contexts of one resample. It depends on nothing else, so a run can stop and go on, and two models can pair."
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(index, 1))).integers(
-        n, size=n
-    )
+    "The contexts of one resample, as n indices."
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(index, 1)))
+    return rng.integers(n, size=n)
 
-# %% ../../nbs/method/17_bootstrap.ipynb #bca6679c
+# %% ../../nbs/method/17_bootstrap.ipynb #1f3437ac
 def _drawn_layers(states: Sequence[Array] | Array, options: Options, device: str) -> list[bool]:
     "Which layers take the null's draws."
 
     def fails(layer: Array) -> bool:
         try:
-            return bool(
-                _geometry_on(device)(correct(layer, options.ccr))._analytic_null(options.k).failure
-            )
+            geometry = _geometry_on(device)(correct(layer, options.ccr))
         except DegenerateLayer:
             return False
+        return bool(geometry._analytic_null(options.k).failure)
 
     if options.null != "analytic":
         return [True] * len(states)
     return in_threads(fails, states, most=layers_at_once(len(states[0]), device))
 
-
+# %% ../../nbs/method/17_bootstrap.ipynb #3470233a
 def _z_and_gap(
     states: Array,
     counts: Array | None,
@@ -62,9 +60,8 @@ def _z_and_gap(
     try:
         if drawn:
             geometry, rho, draws = prepare_layer(states, basis, uniform, options, device, counts)
-            null = np.concatenate(
-                [geometry.correlations(block) for block in draw_blocks(draws, device)]
-            )
+            blocks = draw_blocks(draws, device)
+            null = np.concatenate([geometry.correlations(block) for block in blocks])
             return (rho - null.mean()) / (null.std(ddof=1) or np.nan), rho - null.mean()
         geometry = _geometry_on(device)(correct(states, options.ccr, counts), counts)
     except DegenerateLayer:
@@ -73,7 +70,7 @@ def _z_and_gap(
     gap = geometry.correlations(basis[None])[0] - moments.mean
     return gap / (moments.std or np.nan), gap
 
-# %% ../../nbs/method/17_bootstrap.ipynb #09852794
+# %% ../../nbs/method/17_bootstrap.ipynb #ac3728a9
 def _rescore(
     states: Sequence[Array] | Array,
     bases: Array,
@@ -107,12 +104,11 @@ def _rescore(
 
     tasks = [(layer, index) for layer in range(len(states)) for index in indices]
     with progress_bar(len(tasks), "Resampling") as bar:
-        found = np.reshape(
-            in_threads(score, tasks, bar, layers_at_once(n, device)), (len(states), -1, 2)
-        )
+        scored = in_threads(score, tasks, bar, layers_at_once(n, device))
+    found = np.reshape(scored, (len(states), -1, 2))
     return {"z": found[..., 0], "gap": found[..., 1]}
 
-# %% ../../nbs/method/17_bootstrap.ipynb #d4ce9d49
+# %% ../../nbs/method/17_bootstrap.ipynb #84327c14
 def bootstrap(
     states: Sequence[Array] | Array,
     bases: Array,
@@ -121,21 +117,20 @@ def bootstrap(
     device: str = "cpu",
     drawn: Sequence[bool] | None = None,
 ) -> dict[str, Array]:
-    "`z` and `gap`, each (layers, resamples). They are NaN where a resample leaves a layer degenerate."
+    "`z` and `gap`, each (layers, resamples), with NaN where a resample is degenerate."
 
     def sample(index: int) -> tuple[Array, Array]:
         return np.unique(resample(len(states[0]), index, options.seed), return_counts=True)
 
     return _rescore(states, bases, options, resamples, sample, device, drawn)
 
-
+# %% ../../nbs/method/17_bootstrap.ipynb #dde52b26
 def percentile_intervals(resampled: dict[str, Array]) -> pd.DataFrame:
     "The 2.5th and 97.5th percentiles of each quantity, as `z_low`, `z_high` and so on."
     ends = {"low": 0.025, "high": 0.975}
-    return pd.DataFrame(
-        {
-            f"{name}_{end}": pd.DataFrame(values).quantile(q, axis=1)
-            for name, values in resampled.items()
-            for end, q in ends.items()
-        }
-    )
+    columns = {
+        f"{name}_{end}": pd.DataFrame(values).quantile(q, axis=1)
+        for name, values in resampled.items()
+        for end, q in ends.items()
+    }
+    return pd.DataFrame(columns)

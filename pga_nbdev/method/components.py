@@ -15,11 +15,12 @@ from ..core.arrays import Array
 from ..core.threads import in_threads
 from .correction import centre, top_components
 
-# %% ../../nbs/method/19_components.ipynb #a2d2aabe
+# %% ../../nbs/method/19_components.ipynb #bc8d0f57
 def components(states: Array, basis: Array, count: int) -> tuple[pd.DataFrame, Array]:
-    """The first `count` principal components of (n, d), and each context's loading on them, (n, count).
+    """The first `count` principal components of (n, d), and the contexts' loadings, (n, count).
 
-    `variance` is a share of the layer's, `overlap` is ‖Pv‖², and `cosine` is |cos| with the first column of `basis`.
+    `variance` is a share of the layer's, `overlap` is ‖Pv‖², and `cosine` is |cos| with the first
+    column of `basis`.
     """
     centred = centre(states)
     vectors = top_components(centred, count)
@@ -34,12 +35,9 @@ def components(states: Array, basis: Array, count: int) -> tuple[pd.DataFrame, A
     }
     return pd.DataFrame(table), loadings
 
-
+# %% ../../nbs/method/19_components.ipynb #2b8374e0
 def component_table(hidden: Sequence[Array] | Array, basis: Array, count: int = 2) -> pd.DataFrame:
     "`components` of every layer."
     tables = in_threads(lambda states: components(states, basis, count)[0], hidden)
-    return (
-        pd.concat(tables, keys=range(len(tables)), names=["layer"])
-        .reset_index(0)
-        .reset_index(drop=True)
-    )
+    stacked = pd.concat(tables, keys=range(len(tables)), names=["layer"])
+    return stacked.reset_index(0).reset_index(drop=True)

@@ -13,7 +13,7 @@ from ..core.arrays import Array
 from ..core.errors import progress_bar
 from ..core.threads import _compiled, in_threads
 
-# %% ../../nbs/method/21_jsd.ipynb #3bbb0361
+# %% ../../nbs/method/21_jsd.ipynb #d611eb42
 _ROWS = 16
 _TOKENS = 512
 
@@ -25,15 +25,13 @@ def _mixture_entropy(p: Array, q: Array) -> float:
     for i in range(len(p)):
         x = single((p[i] + q[i]) * single(0.5) + single(1e-30))
         bits = x.view(np.int32)
-        exponent = np.int32(
-            np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23)
-        )  # leaves m between √½ and √2
+        above = np.int32(bits - np.int32(0x3F3504F3))  # leaves m between √½ and √2
+        exponent = np.int32(above >> np.int32(23))
         m = np.int32(bits - np.int32(exponent << np.int32(23))).view(np.float32)
         s = (m - single(1)) / (m + single(1))
         t = s * s
-        series = single(2) + t * (
-            single(2 / 3) + t * (single(2 / 5) + t * (single(2 / 7) + t * single(2 / 9)))
-        )
+        tail = single(2 / 5) + t * (single(2 / 7) + t * single(2 / 9))
+        series = single(2) + t * (single(2 / 3) + t * tail)
         total -= x * (single(exponent) * single(0.6931471805599453) + s * series)
     return np.float64(total)
 
@@ -51,7 +49,7 @@ def _strip_entropies(probabilities: Array, top: int) -> Array:
                 strip[i, j] += _mixture_entropy(rows[i], other)
     return strip
 
-
+# %% ../../nbs/method/21_jsd.ipynb #6a0e5b23
 def entropies(probabilities: Array) -> Array:
     "The entropy of each row, in nats."
     return np.array([entr(row).sum(dtype=np.float64) for row in probabilities])
@@ -59,7 +57,8 @@ def entropies(probabilities: Array) -> Array:
 
 def pairwise_jsd(probabilities: Array, device: str = "cpu") -> Array:
     "The JSD of every pair of rows of (n, vocab), in nats and in `pdist` order."
-    probabilities, n = np.ascontiguousarray(probabilities, np.float32), len(probabilities)
+    probabilities = np.ascontiguousarray(probabilities, np.float32)
+    n = len(probabilities)
     if device == "cpu":
         tops = range(0, n, _ROWS)
         with progress_bar(len(tops), "JSD") as bar:
@@ -74,7 +73,7 @@ def pairwise_jsd(probabilities: Array, device: str = "cpu") -> Array:
     mixed -= np.concatenate([(own[i] + own[i + 1 :]) / 2 for i in range(n)])
     return np.asarray(mixed.clip(0))
 
-
+# %% ../../nbs/method/21_jsd.ipynb #2a77e268
 def jsd_between(p: Array, q: Array) -> Array:
     "The JSD of each row of `p` from the one distribution `q`."
     return np.asarray((entropies((p + q) / 2) - (entropies(p) + entropies(q[None])) / 2).clip(0))

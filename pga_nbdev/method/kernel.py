@@ -19,7 +19,7 @@ from pga_nbdev.method.ranks import (
     unit_rows,
 )
 
-# %% ../../nbs/method/14_kernel.ipynb #b5b8c414
+# %% ../../nbs/method/14_kernel.ipynb #73511ff2
 _TOLERANCE = 2e-6
 _EVEN_BINS = 1 << 16
 _DIGITS = 14
@@ -28,7 +28,7 @@ _SHARP_BINS = 2 * (_OCTAVES << _DIGITS) + 2
 _COUNT_SHIFT = 42
 _RANK_STEPS = 1 << 20
 
-
+# %% ../../nbs/method/14_kernel.ipynb #b309904d
 @_compiled(fastmath=True)
 def _even_bins(cosines: Array, bins: Array, count: int) -> None:
     half = np.float32(count // 2)
@@ -52,9 +52,8 @@ def _entries(ranks: Array, weight: int, weights: Array, entries: Array) -> None:
     for i in range(len(ranks)):
         count = np.uint32(weight * weights[i])
         rank = np.uint32(np.int32(np.rint(ranks[i] * steps + steps / 2)))
-        entries[i] = (np.uint64(count) << np.uint64(_COUNT_SHIFT)) + np.uint64(count) * np.uint64(
-            rank
-        )
+        wide = np.uint64(count)
+        entries[i] = (wide << np.uint64(_COUNT_SHIFT)) + wide * np.uint64(rank)
 
 
 @_compiled()
@@ -73,10 +72,10 @@ def _add_strip(strip: Array, ranks: Array, weights: Array, start: int, histogram
             histogram[bins[i]] += entries[i]
         start += len(cosines)
 
-
+# %% ../../nbs/method/14_kernel.ipynb #1b7890d6
 @_compiled()
 def _read_histogram(histogram: Array, same: float, total: float) -> tuple[float, float, float]:
-    "Σ uS, Σ cu² and the likely error. The `same` pairs of equal states rank above every bin, in both spaces."
+    "Σ uS, Σ cu² and the likely error. The `same` pairs of equal states rank above every bin."
     below = product = spread = crowding = 0.0
     for entry in histogram:
         if entry:
@@ -93,7 +92,7 @@ def _read_histogram(histogram: Array, same: float, total: float) -> tuple[float,
 
 # %% ../../nbs/method/14_kernel.ipynb #e5ccf9ee
 def merge_equal(states: Array, counts: Array | None = None) -> tuple[Array, Array, float]:
-    "Distinct unit rows, their weights, and the number of pairs of different contexts whose states are equal."
+    "Distinct unit rows, their weights, and how many pairs of different contexts are equal."
     counts = np.ones(len(states)) if counts is None else counts.astype(np.float64)
     first, group = distinct_rows(states)
     weights = np.bincount(group, counts)
@@ -109,9 +108,9 @@ def _fill_weights(weights: Array, pair_weights: Array) -> None:
             pair_weights[pair] = weights[i] * weights[j]
             pair += 1
 
-
+# %% ../../nbs/method/14_kernel.ipynb #a7921fc5
 class Geometry:
-    "The ranked distances of corrected states (n, d), ready to be compared with those in any subspace."
+    "The ranked distances of corrected states (n, d), to be compared with those in any subspace."
 
     def __init__(self, states: Array, counts: Array | None = None):
         unit, weights, same = merge_equal(states, counts)
@@ -152,44 +151,30 @@ class Geometry:
     def _by_sorting(self, projected: Array) -> float:
         weight = self._pair_weights()
         ranks = centred_ranks(np.append(pair_cosines(unit_rows(projected)), 2), weight)
-        return self._rho(
-            *(np.einsum("p,p,p->", weight, ranks, other) for other in (self._ranks, ranks))
-        )
+        product = np.einsum("p,p,p->", weight, ranks, self._ranks)
+        return self._rho(product, np.einsum("p,p,p->", weight, ranks, ranks))
 
     def correlations(self, bases: Array) -> Array:
         "Spearman's rho between the full distances and those in each of `bases`, (count, d, k)."
         count, width, k = bases.shape
         stacked = bases.swapaxes(1, 2).reshape(count * k, width).astype(np.float32, copy=False)
-        rough = (stacked @ self._unit32.T).reshape(
-            count, k, -1
-        )  # one large product is quicker than many small
+        rough = (stacked @ self._unit32.T).reshape(count, k, -1)
         lengths = np.sqrt(np.einsum("bkn,bkn->bn", rough, rough))
-        resolved = (
-            lengths.min(1) > 0.01
-        )  # float32 cannot resolve a projection that is a tiny part of its state
+        resolved = lengths.min(1) > 0.01  # float32 cannot resolve a tiny part of a state
         # A rung that fails is not tried again, as the next draws would bunch in the same way.
-        even = [
-            bins
-            for bins, least in ((_EVEN_BINS, 4_000), (_EVEN_BINS // 2, 100_000))
-            if len(self._ranks) > least
-        ]
+        rungs = {_EVEN_BINS: 4_000, _EVEN_BINS // 2: 100_000}  # and the pairs that each takes
+        even = [bins for bins, least in rungs.items() if len(self._ranks) > least]
         sharp = len(self._ranks) > 150_000
         rhos = np.empty(count)
         for i, basis in enumerate(bases):
             rho = None
-            while (
-                even
-                and resolved[i]
-                and (rho := self._by_histogram((rough[i] / lengths[i]).T, even[-1])) is None
-            ):
-                even.pop()
+            while rho is None and even and resolved[i]:
+                rho = self._by_histogram((rough[i] / lengths[i]).T, even[-1])
+                if rho is None:
+                    even.pop()
             if rho is None:
                 projected = self._unit @ basis.astype(np.float64)
-                if (
-                    not sharp
-                    or (rho := self._by_histogram(unit_rows(projected), _SHARP_BINS)) is None
-                ):
-                    sharp = False
-                    rho = self._by_sorting(projected)
-            rhos[i] = rho
+                rho = self._by_histogram(unit_rows(projected), _SHARP_BINS) if sharp else None
+                sharp = rho is not None
+            rhos[i] = self._by_sorting(projected) if rho is None else rho
         return rhos

@@ -14,7 +14,7 @@ from ..core.errors import PGAError
 from ..core.threads import _compiled, in_threads
 from .ranks import unit_ranks
 
-# %% ../../nbs/method/20_mantel.ipynb #984920c0
+# %% ../../nbs/method/20_mantel.ipynb #25a452dd
 @_compiled(fastmath=True)
 def _permuted_products(matrix: Array, other: Array, orders: Array) -> Array:
     totals = np.zeros(len(orders))
@@ -29,29 +29,31 @@ def _permuted_products(matrix: Array, other: Array, orders: Array) -> Array:
             totals[draw] += total
     return totals
 
-
+# %% ../../nbs/method/20_mantel.ipynb #7a3b32c0
 def permuted_rhos(a: Array, b: Array, orders: Array, device: str = "cpu") -> Array:
-    "Spearman's rho of distance vectors `a` and `b`, with the contexts of `a` in each of `orders` (count, n)."
-    matrix, other = in_threads(
-        lambda values: squareform(unit_ranks(values).astype(np.float32)), (a, b)
-    )
+    "Spearman's rho of distances `a` and `b`, with `a` shuffled by each of `orders` (count, n)."
+
+    def ranked(distances: Array) -> Array:
+        return np.asarray(squareform(unit_ranks(distances).astype(np.float32)))
+
+    matrix, other = in_threads(ranked, (a, b))
     if device != "cpu":
         from pga_nbdev.method.gpu import permuted_products
 
         return permuted_products(matrix, other, orders, device.removeprefix("torch-"))
     blocks = [orders[start : start + 32].astype(np.uint32) for start in range(0, len(orders), 32)]
-    return np.concatenate(
-        in_threads(lambda block: _permuted_products(matrix, other, block), blocks)
-    )
+    found = in_threads(lambda block: _permuted_products(matrix, other, block), blocks)
+    return np.concatenate(found)
 
-
+# %% ../../nbs/method/20_mantel.ipynb #ac57def8
 def mantel(
     a: Array, b: Array, permutations: int = 1000, seed: int = 0, device: str = "cpu"
 ) -> tuple[float, float]:
     "Spearman's rho of two distance vectors in `pdist` order, and its two-sided p."
     if a.shape != b.shape or a.ndim != 1:
         raise PGAError(
-            f"The Mantel test takes two distance vectors of one length, not shapes {a.shape} and {b.shape}."
+            "The Mantel test takes two distance vectors of one length, "
+            f"not shapes {a.shape} and {b.shape}."
         )
     orders = np.tile(np.arange(num_obs_y(a), dtype=np.uint32), (permutations + 1, 1))
     np.random.default_rng(seed).permuted(orders[1:], axis=1, out=orders[1:])

@@ -15,11 +15,11 @@ from ..core.arrays import Array
 from ..core.errors import PGAError, progress_bar, require
 from ..core.threads import in_threads
 
-# %% ../../nbs/method/25_probes.ipynb #cb3e3a4a
+# %% ../../nbs/method/25_probes.ipynb #3f0db3ea
 def probe_accuracy(
     hidden: Sequence[Array] | Array, labels: Array, folds: int = 5, seed: int = 0
 ) -> pd.DataFrame:
-    "Per layer (n, d): the held-out `accuracy` of a linear probe for `labels` (n,), and its standard error over folds."
+    "Per layer (n, d): a probe's held-out `accuracy` for `labels` (n,), and its standard error."
     require("sklearn", "paper")
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import StratifiedKFold, cross_val_score
@@ -29,7 +29,8 @@ def probe_accuracy(
     counts = np.unique(labels, return_counts=True)[1]
     if len(labels) != len(hidden[0]) or len(counts) < 2 or counts.min() < folds:
         raise PGAError(
-            f"A probe needs one label per context, and at least {folds} items in each of two classes or more."
+            "A probe needs one label per context, "
+            f"and at least {folds} items in each of two classes or more."
         )
     splits = list(StratifiedKFold(folds, shuffle=True, random_state=seed).split(labels, labels))
 
@@ -40,6 +41,5 @@ def probe_accuracy(
     with progress_bar(len(hidden), "Probing", "layer") as bar:
         found = np.array(in_threads(scores, hidden, bar))
     error = found.std(1, ddof=1) / np.sqrt(folds)
-    return pd.DataFrame(
-        {"layer": range(len(found)), "accuracy": found.mean(1), "accuracy_se": error}
-    )
+    table = {"layer": range(len(found)), "accuracy": found.mean(1), "accuracy_se": error}
+    return pd.DataFrame(table)

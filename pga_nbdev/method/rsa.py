@@ -26,14 +26,34 @@ def pair_layers(last_a: int, last_b: int) -> list[tuple[int, int]]:
         (int(i * last_a / steps + 0.5), int(i * last_b / steps + 0.5)) for i in range(steps + 1)
     ]
 
-# %% ../../nbs/method/23_rsa.ipynb #cfc3d67b
+# %% ../../nbs/method/23_rsa.ipynb #02213a4f
+def _agreement(
+    a: Array, b: Array, readouts: Sequence[Array], nulls: Sequence[Array]
+) -> dict[str, float]:
+    "RSA of two corrected layers: in their readouts, in full, and in pairs of random subspaces."
+
+    def rsa(basis_a: Array, basis_b: Array) -> float:
+        return spearman(cosine_distances(a @ basis_a), cosine_distances(b @ basis_b))
+
+    readout = rsa(*readouts)
+    null = np.array([rsa(*bases) for bases in zip(*nulls, strict=True)])
+    return {
+        "readout": readout,
+        "full": spearman(cosine_distances(a), cosine_distances(b)),
+        "null_mean": null.mean(),
+        "null_std": null.std(ddof=1),
+        "null_p95": np.quantile(null, 0.95),
+        "z": (readout - null.mean()) / null.std(ddof=1),
+    }
+
+# %% ../../nbs/method/23_rsa.ipynb #9784e1ef
 def cross_model_rsa(
     hidden: Sequence[Array],
     readouts: Sequence[Array],
     options: Options,
     pairs: Sequence[tuple[int, int]] | None = None,
 ) -> pd.DataFrame:
-    "RSA by paired layer of two models' states (L + 1, n, d) on the same contexts, given their readouts (d, k)."
+    "RSA by paired layer of two models' states (L + 1, n, d) and readouts (d, k)."
     # Different seeds keep the two sides independent even at equal width.
     nulls = [
         null_bases(len(basis), basis.shape[1], options.n_null, options.seed + i)
@@ -42,29 +62,13 @@ def cross_model_rsa(
 
     def row(layers: tuple[int, int]) -> dict[str, float]:
         try:
-            a, b = (
-                correct(states[layer], options.ccr)
-                for states, layer in zip(hidden, layers, strict=True)
-            )
+            a = correct(hidden[0][layers[0]], options.ccr)
+            b = correct(hidden[1][layers[1]], options.ccr)
         except DegenerateLayer:
             return {}
-
-        def rsa(basis_a: Array, basis_b: Array) -> float:
-            return spearman(cosine_distances(a @ basis_a), cosine_distances(b @ basis_b))
-
-        readout = rsa(*readouts)
-        null = np.array([rsa(*bases) for bases in zip(*nulls, strict=True)])
-        return {
-            "layer_a": layers[0],
-            "layer_b": layers[1],
-            "depth": layers[0] / max(len(hidden[0]) - 1, 1),
-            "readout": readout,
-            "full": spearman(cosine_distances(a), cosine_distances(b)),
-            "null_mean": null.mean(),
-            "null_std": null.std(ddof=1),
-            "null_p95": np.quantile(null, 0.95),
-            "z": (readout - null.mean()) / null.std(ddof=1),
-        }
+        depth = layers[0] / max(len(hidden[0]) - 1, 1)
+        place = {"layer_a": layers[0], "layer_b": layers[1], "depth": depth}
+        return place | _agreement(a, b, readouts, nulls)
 
     pairs = pairs or pair_layers(len(hidden[0]) - 1, len(hidden[1]) - 1)
     return pd.DataFrame(filter(None, in_threads(row, pairs)))

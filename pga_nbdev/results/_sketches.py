@@ -28,7 +28,7 @@ def panels(*titles: str, height: float = 2.7, rows: int = 1, **shared: Any) -> I
     size = (5.8 if columns == 1 else 8.2, height)
     with theme():
         figure, grid = plt.subplots(
-            rows, columns, figsize=size, layout="constrained", squeeze=False, **shared
+            rows, columns, figsize=size, dpi=120, layout="constrained", squeeze=False, **shared
         )
         for ax, title in zip(grid.flat, titles, strict=True):
             ax.set_title(title)
@@ -54,7 +54,7 @@ def draw_plane(ax: Axes, plane: Array, colour: str = BLUE, height: float = 1.7) 
     "A square of the plane with basis (3, 2), in a scene that reaches `height` above and below."
     corners = 1.5 * np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]]) @ plane.T
     ax.fill(*on_page(corners).T, facecolor=(colour, 0.13), edgecolor=(colour, 0.6), zorder=2)
-    ax.set(xlim=(-2.3, 2.3), ylim=(-height, height), aspect="equal")
+    ax.set(xlim=(-2.3, 2.3), ylim=(-height, height), aspect="equal", anchor="N")
     ax.axis("off")
 
 
@@ -89,10 +89,10 @@ def draw_arrow(ax: Axes, vector: Array, label: str, colour: str = INK) -> None:
     )
 
 
-def draw_shadow(ax: Axes, points: Array, word: Array, colour: str = BLUE) -> None:
+def draw_shadow(ax: Axes, points: Array, word: Array, colour: str = BLUE, size: Any = 13) -> None:
     "Points (n, 2), as they lie in a plane that is seen face on."
     reach = max(1.7, 1.1 * np.abs(points).max())
-    ax.scatter(*points.T, c=COLOURS[word], s=13, linewidths=0)
+    ax.scatter(*points.T, c=COLOURS[word], s=size, linewidths=0)
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xticks=[], yticks=[])
     ax.set_facecolor((colour, 0.1))
     ax.spines[:].set_visible(False)
