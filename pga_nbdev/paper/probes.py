@@ -8,6 +8,7 @@ __all__ = ['PROBES', 'ANALYSES', 'needs', 'figure5', 'probe_summary']
 # %% ../../nbs/paper/75_probes.ipynb #58059755
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure, SubFigure
 from scipy.stats import spearmanr
