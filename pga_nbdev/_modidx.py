@@ -534,6 +534,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'pga_nbdev.models.files._read_parquet': ( 'models/files.html#_read_parquet',
                                                                                   'pga_nbdev/models/files.py'),
                                         'pga_nbdev.models.files._read_txt': ('models/files.html#_read_txt', 'pga_nbdev/models/files.py'),
+                                        'pga_nbdev.models.files._text_of': ('models/files.html#_text_of', 'pga_nbdev/models/files.py'),
                                         'pga_nbdev.models.files._without_nulls': ( 'models/files.html#_without_nulls',
                                                                                    'pga_nbdev/models/files.py'),
                                         'pga_nbdev.models.files.from_records': ( 'models/files.html#from_records',

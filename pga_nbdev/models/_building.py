@@ -32,7 +32,7 @@ def _classes(config: Any) -> list[Any]:
         usual or not others or hasattr(config, "auto_map")
     ) + others
 
-
+# %% ../../nbs/models/35b_building.ipynb #d516bc86
 def _placement(checkpoint: Checkpoint, device: str) -> dict[str, Any]:
     stored = sum(file.stat().st_size for file in checkpoint.weights)
     # Weights stored in half precision double in float32, and the batches need room too.
@@ -45,7 +45,7 @@ def _placement(checkpoint: Checkpoint, device: str) -> dict[str, Any]:
         return {"device_map": "balanced"}
     return {}
 
-
+# %% ../../nbs/models/35b_building.ipynb #52e32404
 def _plain(
     checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str, **options: Any
 ) -> Any:
@@ -72,9 +72,9 @@ def _plain(
         return _plain(checkpoint, kind, dtype, device, key_mapping={r"_orig_mod\.": ""})
     if missing := sorted(report["missing_keys"]):
         raise PGAError(
-            f"{checkpoint.label} lacks weights that would be filled at random: {', '.join(missing[:4])}. "
-            "If that is the head, save the model from AutoModelForCausalLM, not from AutoModel. "
-            + _ARRAY_ROUTE
+            f"{checkpoint.label} lacks weights that would be filled at random: "
+            f"{', '.join(missing[:4])}. If that is the head, save the model from "
+            "AutoModelForCausalLM, not from AutoModel. " + _ARRAY_ROUTE
         )
     return model if "device_map" in options else model.to(device)
 
@@ -101,7 +101,7 @@ def _make_room(base: Any, checkpoint: Checkpoint) -> bool:
         module.weight.data[before:] = torch.nan
     return True
 
-
+# %% ../../nbs/models/35b_building.ipynb #25fd1bc5
 def _check_new_rows(model: Any, label: str) -> None:
     embedding = model.get_input_embeddings()
     weight = next(embedding.parameters())
@@ -110,13 +110,13 @@ def _check_new_rows(model: Any, label: str) -> None:
     )
     if rows.isnan().any() or model.get_output_embeddings()(rows[:, :1]).isnan().any():
         raise PGAError(
-            f"The adapter {label} was trained with added tokens, but lacks their rows of the embedding or the head. "
-            "Save it with save_embedding_layers=True."
+            f"The adapter {label} was trained with added tokens, but lacks their rows of the "
+            "embedding or the head. Save it with save_embedding_layers=True."
         )
 
-
+# %% ../../nbs/models/35b_building.ipynb #bce9bbcc
 def _misfits(model: Any, base: Any, folder: str) -> list[str]:
-    "The adapter's weights that its file lacks, and those in its file that have no place. Only a second load tells."
+    "The adapter's weights that its file lacks, and those in its file that have no place."
     renamed = getattr(base, "_checkpoint_conversion_mapping", None)
     report = model.load_adapter(
         folder,
@@ -131,15 +131,14 @@ def _misfits(model: Any, base: Any, folder: str) -> list[str]:
     ]
     return [*report.missing_keys, *spare]
 
-
+# %% ../../nbs/models/35b_building.ipynb #11a82405
 def _adapted(base: Any, checkpoint: Checkpoint) -> Any:
     peft = require("peft", "peft")
     resized = _make_room(base, checkpoint)
     fault = f"The adapter {checkpoint.label} is damaged, or its weights do not fit its base model"
     try:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # advice on training and merging, and what we refuse below
+        # PEFT warns with advice on training and merging, and of what we refuse below.
+        with warnings.catch_warnings(action="ignore"):
             model = peft.PeftModel.from_pretrained(base, str(checkpoint.folder))
             misfits = _misfits(model, base, str(checkpoint.folder))
     except Exception as error:  # PEFT, torch and each kind of adapter raise kinds of their own
@@ -150,13 +149,14 @@ def _adapted(base: Any, checkpoint: Checkpoint) -> Any:
         )
     if model.active_peft_config.task_type not in (None, "CAUSAL_LM"):
         raise PGAError(
-            f"The adapter {checkpoint.label} was trained for another task than predicting the next token."
+            f"The adapter {checkpoint.label} was trained for another task than predicting the next "
+            "token."
         )
     if resized:
         _check_new_rows(model, checkpoint.label)
     return model
 
-# %% ../../nbs/models/35b_building.ipynb #f27dbe4b
+# %% ../../nbs/models/35b_building.ipynb #6dad171c
 def _merged(model: Any, label: str) -> Any:
     ids = torch.arange(3, 11, device=model.device)[None]
     try:
@@ -167,11 +167,12 @@ def _merged(model: Any, label: str) -> Any:
         error = torch.inf
     if not error < (1e-3 if model.dtype == torch.float32 else 5e-2):
         raise PGAError(
-            f"Another adapter builds on the adapter {label}, which cannot be merged without changing it."
+            f"Another adapter builds on the adapter {label}, which cannot be merged without "
+            "changing it."
         )
     return merged
 
-
+# %% ../../nbs/models/35b_building.ipynb #73008ced
 def _build_as(checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str) -> Any:
     if not (base := checkpoint.base):
         return _plain(checkpoint, kind, dtype, device)

@@ -20,7 +20,7 @@ import chardet
 from ..core.errors import PGAError
 from ..core.files import _printable
 
-# %% ../../nbs/models/30a_decoding.ipynb #9ec6918d
+# %% ../../nbs/models/30a_decoding.ipynb #ed9d34d6
 MAX_CHARACTERS = 100_000_000  # of a line or a cell
 _SAMPLE_BYTES = 1 << 23
 _UNDECODED = re.compile("[\udc80-\udcff]+")  # what Python's `surrogateescape` leaves for bad bytes
@@ -35,11 +35,14 @@ def _detect(sample: bytes) -> str:
     )["encoding"]
     return "utf-8" if found in (None, "ascii", "utf-8-sig") else str(found)
 
-
+# %% ../../nbs/models/30a_decoding.ipynb #ca7dc6ad
 def _encoding_note(name: str, sample: bytes, encoding: str) -> str:
     word = re.search(r"\w{0,12}[^\x00-\x7f\ufeff]\S{0,12}", sample.decode(encoding, "ignore"))
     shown = f", as in {word[0]!r}" if word else ""
-    return f"{name} was read as {encoding}, not UTF-8{shown}. If that is wrong, name its encoding with --encoding."
+    return (
+        f"{name} was read as {encoding}, not UTF-8{shown}. "
+        "If that is wrong, name its encoding with --encoding."
+    )
 
 # %% ../../nbs/models/30a_decoding.ipynb #4897b580
 @dataclass(frozen=True)
@@ -75,7 +78,8 @@ class TextFile:
                     )
                 if number == 1 and "\0" in line:
                     raise PGAError(
-                        f"{self.path} is binary, or is not {encoding}. Save it as UTF-8, or use --encoding."
+                        f"{self.path} is binary, or is not {encoding}. Save it as UTF-8, or use "
+                        "--encoding."
                     )
                 yield self._checked(
                     line.removeprefix("\ufeff") if number == 1 else line, number, encoding
@@ -90,8 +94,9 @@ class TextFile:
             )
             return line[: bad.start()]
         raise PGAError(
-            f"Line {number} of {self.path} holds the byte {ord(bad[0][0]) & 0xFF:#x}, which is not valid "
-            f"{encoding.upper()}. Mend that line, or name the file's encoding with --encoding."
+            f"Line {number} of {self.path} holds the byte {ord(bad[0][0]) & 0xFF:#x}, which is not "
+            f"valid {encoding.upper()}. Mend that line, or name the file's encoding with "
+            "--encoding."
         )
 
     def whole(self, limit: int, advice: str) -> str:
@@ -100,6 +105,7 @@ class TextFile:
             file.seek(limit)
             if file.read(1):
                 raise PGAError(
-                    f"{self.path} is read whole, and is above the limit of {limit // 10**6:,} MB. {advice}"
+                    f"{self.path} is read whole, and is above the limit of {limit // 10**6:,} MB. "
+                    f"{advice}"
                 )
         return "".join(self.lines(limit=limit))

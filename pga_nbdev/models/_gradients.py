@@ -22,7 +22,7 @@ from .adapter import Adapter
 
 # %% ../../nbs/models/38b_gradients.ipynb #2c50ef55
 def _logit_gradients(logits: Tensor, uniforms: Array) -> Tensor:
-    "one-hot(y) − p, where y is the token at which p's running sum passes each of `uniforms` (batch, positions)."
+    "one-hot(y) − p, with y where p's running sum passes each of `uniforms` (batch, positions)."
     gradients = logits.detach().float().softmax(-1)
     for rows, levels in zip(gradients, uniforms, strict=True):
         running = rows.cumsum(-1)
@@ -34,7 +34,7 @@ def _logit_gradients(logits: Tensor, uniforms: Array) -> Tensor:
 
 # %% ../../nbs/models/38b_gradients.ipynb #5230c001
 def state_gradients(stack: Stack, batch: Sequence[Sequence[int]], uniforms: Array) -> list[Tensor]:
-    "g at layers 0..L, each (batch, positions, d), for contexts of equal length. Layer L is before the final norm."
+    "g at 0..L, each (batch, positions, d), for contexts of one length. L is before the norm."
     nudges: list[Tensor] = []
 
     def nudge(_: int, stream: Tensor) -> Tensor:
@@ -50,7 +50,8 @@ def state_gradients(stack: Stack, batch: Sequence[Sequence[int]], uniforms: Arra
             raise
         except RuntimeError as error:
             raise PGAError(
-                f"The Fisher readout needs gradients, and {stack.name} has none: {first_line(error)}"
+                f"The Fisher readout needs gradients, and {stack.name} has none: "
+                f"{first_line(error)}"
             ) from error
     return [gradient[:, -length:] for gradient in found]
 

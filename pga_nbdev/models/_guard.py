@@ -35,11 +35,11 @@ def _errors(found: Array, wanted: Array) -> Array:
         np.linalg.norm((found - wanted).astype(float), axis=(0, 2)) / np.maximum(size, 1e-30)
     )
 
-
+# %% ../../nbs/models/34c_guard.ipynb #b6924e5c
 def agrees(
     stack: Stack, contexts: Sequence[Sequence[int]], other: Array, alone: Array, negligible: float
 ) -> bool:
-    "Does another reading of `contexts` differ from the stack's own, of each `alone`, by no more than rounding?"
+    "Is an `other` reading of `contexts` within rounding of the stack's own, of each `alone`?"
     errors = _errors(other, alone)
     if (errors <= negligible).all() or not stack.hooked or not np.isfinite(errors).all():
         return bool((errors <= negligible).all())
@@ -63,7 +63,7 @@ def _looks_ahead(stack: Stack) -> bool:
     )
     return dynamic or bool(invocation(stack))
 
-
+# %% ../../nbs/models/34c_guard.ipynb #8b0a70fc
 def _changes_scale(stack: Stack, shortest: int, longest: int) -> bool:
     rope = getattr(stack.config, "rope_parameters", None) or {}
     kinds = [
@@ -76,7 +76,7 @@ def _changes_scale(stack: Stack, shortest: int, longest: int) -> bool:
         for kind in kinds
     )
 
-
+# %% ../../nbs/models/34c_guard.ipynb #e59edada
 def check_causal(stack: Stack) -> None:
     "Refuse a model in which the start of an input depends on its end."
     inputs = (stack.probe, [*stack.probe[:2], *(token // 2 for token in stack.probe[2:])])
@@ -91,9 +91,9 @@ def check_causal(stack: Stack) -> None:
             f"This model is not causal: a token's state depends on later tokens. {_ARRAY_ROUTE}"
         )
 
-
+# %% ../../nbs/models/34c_guard.ipynb #cc32a687
 def check_cache(stack: Stack) -> None:
-    "We run without a key-value cache. Refuse a model whose blocks share a slot in it, and so compute something else."
+    "Refuse a model whose states differ with and without its key-value cache."
     slots = [
         {getattr(module, "layer_idx", None) for module in block.modules()} - {None}
         for block in stack.blocks
@@ -109,15 +109,15 @@ def check_cache(stack: Stack) -> None:
             return
         if distance(as_array(cached), as_array(without)) > rounding(stack, without.dtype):
             raise PGAError(
-                f"Blocks of this {stack.name} share a layer_idx, so its states differ with and without its key-value "
-                "cache. Set config.use_cache = False to measure it without."
+                f"Blocks of this {stack.name} share a layer_idx, so its states differ with and "
+                "without its key-value cache. Set config.use_cache = False to measure it without."
             )
 
 # %% ../../nbs/models/34c_guard.ipynb #925db2d9
 def choose_batching(
     stack: Stack, head: Head, contexts: Sequence[Sequence[int]], negligible: float
 ) -> str:
-    "The quickest right way to run `contexts`: in `padded` batches, in batches of `equal` length, or `single`."
+    "The quickest right way to batch `contexts`: `padded`, of `equal` length, or `single`."
     ordered = sorted(contexts, key=len)
     longest = ordered[-1]
     sample = [
@@ -128,25 +128,15 @@ def choose_batching(
     for ids in sample:
         rows, last, logits = stack.rows([ids], logits=1)
         check_finite(rows)
-        check_logits(
-            stack,
-            head,
-            rows,
-            logits,
-            max(rounding(stack, last.dtype), rounding(stack, logits.dtype)),
-        )
+        tolerance = max(rounding(stack, last.dtype), rounding(stack, logits.dtype))
+        check_logits(stack, head, rows, logits, tolerance)
         alone.append(rows)
     if not stack.hooked or _looks_ahead(stack):
         return "single"
     if not _changes_scale(stack, len(ordered[0]), len(longest)):
         with suppress(PGAError, torch.OutOfMemoryError):
-            if agrees(
-                stack,
-                sample,
-                stack.rows(sample, len(longest))[0],
-                np.concatenate(alone),
-                negligible,
-            ):
+            found = stack.rows(sample, len(longest))[0]
+            if agrees(stack, sample, found, np.concatenate(alone), negligible):
                 return "padded"
     with suppress(PGAError, torch.OutOfMemoryError):
         found = stack.rows([longest[: len(sample[1])], sample[1]])[0][1:]

@@ -34,7 +34,8 @@ def _describe_norm(norm: nn.Module | None, width: int, device: torch.device) -> 
     shift, large, small, moved = as_array(torch.func.functional_call(norm, exact, probes[None])[0])
     if not np.isfinite([shift, large]).all():
         raise PGAError(
-            "The weights of the final norm are not finite. The checkpoint is damaged, or training diverged."
+            "The weights of the final norm are not finite. The checkpoint is damaged, or training "
+            "diverged."
         )
     gain = (large - shift) / pattern
     shrink = float(np.linalg.norm(small - shift) / np.linalg.norm(large - shift))
@@ -71,7 +72,7 @@ def _matrix_and_bias(output: Any, like: Tensor) -> tuple[Array, Array]:
         ) from error
     return matrix, bias
 
-
+# %% ../../nbs/models/34b_heads.ipynb #0b63c3f6
 def input_embedding(stack: Stack) -> Array:
     "The input embedding, (vocab, d), with any adapter that it carries."
     module = stack.model.get_input_embeddings()
@@ -86,7 +87,7 @@ def _is_tied(stack: Stack, matrix: Array) -> bool:
         return module.weight.data_ptr() == stack.output.weight.data_ptr()
     return np.array_equal(input_embedding(stack), matrix)
 
-# %% ../../nbs/models/34b_heads.ipynb #691281c2
+# %% ../../nbs/models/34b_heads.ipynb #793b4e7c
 def distance(found: Array, wanted: Array) -> float:
     "The relative error."
     return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
@@ -102,17 +103,19 @@ def check_finite(rows: Array) -> None:
     "Refuse what `Stack.rows` gave if it overflowed, naming the first such layer."
     if not (finite := np.isfinite(rows).all(axis=(0, 2))).all():
         raise NotFinite(
-            f"The states of layer {min(int(finite.argmin()), rows.shape[1] - 2)} are not finite. Half precision can "
-            "overflow: use float32 (--precision float32, or model.float()). If it already is, the weights are damaged."
+            f"The states of layer {min(int(finite.argmin()), rows.shape[1] - 2)} are not finite. "
+            "Half precision can overflow: use float32 (--precision float32, or model.float()). If "
+            "it already is, the weights are damaged."
         )
 
-
+# %% ../../nbs/models/34b_heads.ipynb #54fe5829
 def check_logits(stack: Stack, head: Head, rows: Array, logits: Tensor, tolerance: float) -> None:
-    "Refuse a head that does not turn the last states of `rows`, before or after the norm, into these logits."
+    "Refuse a head that does not turn the last states of `rows` into these logits."
     wanted = as_array(logits[:, -1])
     if not np.isfinite(wanted).all():
         raise PGAError(
-            f"The head of {stack.name} gives logits that are not finite. If it overflows, use float32."
+            f"The head of {stack.name} gives logits that are not finite. If it overflows, use "
+            "float32."
         )
     if not distance(head.logits(rows[:, -1]), wanted) < tolerance:
         kinds = " ".join(
@@ -123,21 +126,23 @@ def check_logits(stack: Stack, head: Head, rows: Array, logits: Tensor, toleranc
         if "quant" in kinds.lower():
             cause = "Its head is quantised, and rounds the states too. Dequantise it."
         raise PGAError(
-            f"The head of {stack.name} is not one linear map from its last state to its logits. {cause}"
+            f"The head of {stack.name} is not one linear map from its last state to its logits. "
+            f"{cause}"
         )
     if not distance(head.logits(head.normalise(rows[:, -2])), wanted) < tolerance:
         raise PGAError(
-            f"The final norm of {stack.name} is neither a layer norm nor an RMS norm of its last state."
+            f"The final norm of {stack.name} is neither a layer norm nor an RMS norm of its last "
+            "state."
         )
 
-
+# %% ../../nbs/models/34b_heads.ipynb #7a4104c1
 def _logit_cap(config: Any) -> float | None:
     names = [
         name for name in vars(config) if "logit" in name and "cap" in name and "att" not in name
     ]
     return next((float(getattr(config, name)) for name in names if getattr(config, name)), None)
 
-
+# %% ../../nbs/models/34b_heads.ipynb #dc311e2a
 def find_head(stack: Stack, probe: list[int]) -> Head:
     "The model's final norm and head, checked on the context `probe`."
     rows, last, logits = stack.rows([probe], logits=None)
@@ -150,7 +155,8 @@ def find_head(stack: Stack, probe: list[int]) -> Head:
     matrix, bias = _matrix_and_bias(stack.output, like.new_zeros(stack.width))
     if not np.isfinite([matrix.min(), matrix.max(), bias.min(), bias.max()]).all():
         raise PGAError(
-            "The weights of the head are not finite. The checkpoint is damaged, or training diverged."
+            "The weights of the head are not finite. The checkpoint is damaged, or training "
+            "diverged."
         )
     if not matrix.any():
         raise PGAError(

@@ -28,9 +28,7 @@ class _Output:
     module: nn.Module
     turn: int  # how often the module has run before, in this pass
     values: Array  # (positions, d)
-    source: (
-        tuple[nn.Module, tuple[Any, ...], dict[str, Any]] | None
-    )  # with the arguments that it was called with
+    source: tuple[nn.Module, tuple[Any, ...], dict[str, Any]] | None  # with its arguments
 
 
 def _first_tensor(output: Any) -> Tensor | None:
@@ -103,15 +101,20 @@ def _mixes_positions(output: _Output, rounding: float) -> bool:
         given = args[0] if args else kwargs["hidden_states"]
         changed = given.clone()
         changed[..., :-1, :] = given[..., :-1, :].flip(-1)
-        calls = [
-            ((x, *args[1:]), kwargs) if args else ((), kwargs | {"hidden_states": x})
-            for x in (given.clone(), changed)
-        ]
-        plain, moved = (_first_tensor(module(*a, **k))[..., -1, :].float() for a, k in calls)  # type: ignore[index]
+
+        def last_output(states: Tensor) -> Tensor:
+            if args:
+                result = module(states, *args[1:], **kwargs)
+            else:
+                result = module(**kwargs | {"hidden_states": states})
+            return _first_tensor(result)[..., -1, :].float()  # type: ignore[index]
+
+        plain = last_output(given.clone())
+        moved = last_output(changed)
         return bool((moved - plain).norm() > 10 * rounding * plain.norm())
     return False
 
-# %% ../../nbs/models/38a_sites.ipynb #232932ae
+# %% ../../nbs/models/38a_sites.ipynb #82f40f21
 @dataclass(frozen=True)
 class Term:
     "One module's output, times `scale`, is part of what `site` writes at `layer`."
@@ -128,8 +131,9 @@ class NoSplit(PGAError):
 
     def __init__(self, stack: Stack, layer: int):
         super().__init__(
-            f"In block {layer} of {stack.name}, the state after is not the state before plus an attention's and an "
-            "MLP's output, so it has no attn and mlp sites. The block may have one sublayer, or norm the stream itself."
+            f"In block {layer} of {stack.name}, the state after is not the state before plus an "
+            "attention's and an MLP's output, so it has no attn and mlp sites. The block may have "
+            "one sublayer, or norm the stream itself."
         )
 
 # %% ../../nbs/models/38a_sites.ipynb #3f72aceb
@@ -163,7 +167,7 @@ SITES = ("attn", "mlp")
 def recording(
     stack: Stack, terms: Sequence[Term], batch: Sequence[Sequence[int]]
 ) -> Iterator[dict[str, Array]]:
-    "Gives each site's (n, L + 1, d), which is filled when `batch` has run inside the block. No terms give none."
+    "Each site's (n, L + 1, d), filled once `batch` has run in the `with`. No terms give none."
     longest = max(map(len, batch))
     places = (list(range(len(batch))), [len(ids) - 1 - longest for ids in batch])
     kept: list[tuple[Term, Tensor]] = []
@@ -186,11 +190,7 @@ def recording(
 
 # %% ../../nbs/models/38a_sites.ipynb #3ea9faa5
 def adds_up(streams: Array, sites: dict[str, Array], dtype: torch.dtype) -> bool:
-    "Is each of the streams (n, L + 1, d) the one before it plus the sites, up to rounding in `dtype`?"
+    "Is each of the streams (n, L + 1, d) the one before plus the sites, to `dtype`'s rounding?"
     terms = np.stack([streams[:, :-1], sites["attn"][:, 1:], sites["mlp"][:, 1:], -streams[:, 1:]])
-    return bool(
-        (
-            np.linalg.norm(terms.sum(0), axis=2)
-            <= 2 * _rounding(dtype) * np.linalg.norm(terms, axis=3).sum(0)
-        ).all()
-    )
+    allowed = 2 * _rounding(dtype) * np.linalg.norm(terms, axis=3).sum(0)
+    return bool((np.linalg.norm(terms.sum(0), axis=2) <= allowed).all())

@@ -23,7 +23,7 @@ from transformers import PreTrainedModel
 from ..core.arrays import Array
 from ..core.errors import _ARRAY_ROUTE, PGAError, first_line
 
-# %% ../../nbs/models/34a_stack.ipynb #e7af42ae
+# %% ../../nbs/models/34a_stack.ipynb #25817242
 class NotFinite(PGAError):
     "States that hold a NaN or an infinity."
 
@@ -38,7 +38,7 @@ def _stream_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def on_input(module: nn.Module, action: Callable[[Tensor], Tensor | None]) -> Any:
-    "Show `action` the states that enter `module`. What it returns replaces them. Use the result in a `with`."
+    "In a `with`, show `action` the states that enter `module`. What it returns replaces them."
 
     def hook(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         new = action(_stream_in(args, kwargs))
@@ -56,10 +56,10 @@ def unwrapped(model: Any) -> Any:
     inner = getattr(model, "_modules", {}).get("_orig_mod")
     return model if inner is None else unwrapped(inner)
 
-
+# %% ../../nbs/models/34a_stack.ipynb #e22aac5a
 @contextmanager
 def _recorders_removed(model: nn.Module) -> Iterator[None]:
-    "Asked for its hidden states, a model hooks its own blocks for good. That would stop its owner from pickling it."
+    "Take off the hooks that a model puts on its own blocks when asked for its hidden states."
     flag = "_output_capturing_hooks_installed"
     before = [
         (module, set(module._forward_hooks), flag in vars(module)) for module in model.modules()
@@ -73,11 +73,10 @@ def _recorders_removed(model: nn.Module) -> Iterator[None]:
             if not flagged:
                 vars(module).pop(flag, None)
 
-
+# %% ../../nbs/models/34a_stack.ipynb #3d16cf10
 def _call(owner: Any, ids: Tensor, **inputs: Any) -> Any:
-    forward = vars(owner).get(
-        "_original_forward", owner
-    )  # without the autocast that a Trainer puts around it
+    # A Trainer puts autocast around `forward`, and keeps the original.
+    forward = vars(owner).get("_original_forward", owner)
     eager = (
         torch.compiler.set_stance("force_eager")
         if "torch._dynamo" in sys.modules
@@ -90,11 +89,11 @@ def _call(owner: Any, ids: Tensor, **inputs: Any) -> Any:
             raise
         except Exception as error:  # each model class raises kinds of its own
             raise PGAError(
-                f"{type(owner).__name__} fails in its own forward pass on {ids.shape[-1]} token ids: "
-                f"{first_line(error)}"
+                f"{type(owner).__name__} fails in its own forward pass on {ids.shape[-1]} token "
+                f"ids: {first_line(error)}"
             ) from error
 
-# %% ../../nbs/models/34a_stack.ipynb #e22aac5a
+# %% ../../nbs/models/34a_stack.ipynb #234b9946
 @dataclass(frozen=True, eq=False)
 class _Visit:
     module: nn.Module
@@ -103,7 +102,7 @@ class _Visit:
     stream: Any  # a copy of that
     alike: int  # how many of its arguments have that shape
 
-
+# %% ../../nbs/models/34a_stack.ipynb #14dc8b9b
 def _watch(
     owner: Any, ids: Tensor, members: set[nn.Module], others: set[nn.Module]
 ) -> tuple[list[_Visit], Any]:
@@ -136,7 +135,7 @@ def _watch(
             hooks.enter_context(module.register_forward_hook(leave))
         return visits, _call(owner, ids, output_hidden_states=True)
 
-
+# %% ../../nbs/models/34a_stack.ipynb #741aa682
 def _blocks_among(visits: list[_Visit], lists: list[nn.ModuleList]) -> list[_Visit]:
     ran = {visit.module for visit in visits}
     used = [nn.ModuleList(module for module in members if module in ran) for members in lists]
@@ -164,7 +163,7 @@ def _same(a: Tensor, b: Tensor) -> bool:
         a.cpu().float(), b.cpu().float(), rtol=1e-5, atol=0, equal_nan=True
     )
 
-# %% ../../nbs/models/34a_stack.ipynb #3d16cf10
+# %% ../../nbs/models/34a_stack.ipynb #29cc1e4b
 _SEVERAL = (
     "{} carries several residual streams between its blocks, so a layer has no single state "
     "and Subspace PGA is not defined for it."
@@ -174,11 +173,12 @@ _SEVERAL = (
 def narrowed(width: int, read: int) -> PGAError:
     "The refusal of a model whose head reads another width than its blocks."
     return PGAError(
-        f"This model projects its states from width {width} to {read} before the head, as OPT-350M and models with "
-        "several residual streams do. So the unembedding is no subspace of its layers, and Subspace PGA is not defined."
+        f"This model projects its states from width {width} to {read} before the head, as OPT-350M "
+        "and models with several residual streams do. So the unembedding is no subspace of its "
+        "layers, and Subspace PGA is not defined."
     )
 
-
+# %% ../../nbs/models/34a_stack.ipynb #5fe00f11
 class Stack:
     "A model's blocks in the order that they run, its final norm and its head."
 
@@ -191,11 +191,13 @@ class Stack:
         self.output = self.model.get_output_embeddings()
         if not isinstance(self.output, nn.Module):
             raise PGAError(
-                f"{self.name} has no language-model head. Load it with AutoModelForCausalLM. {_ARRAY_ROUTE}"
+                f"{self.name} has no language-model head. Load it with AutoModelForCausalLM. "
+                f"{_ARRAY_ROUTE}"
             )
         if any(weight.is_meta for weight in self.model.parameters()):
             raise PGAError(
-                "Part of this model is offloaded. Load it wholly on GPUs or the CPU, in bfloat16 if need be."
+                "Part of this model is offloaded. Load it wholly on GPUs or the CPU, in bfloat16 "
+                "if need be."
             )
         self.config = self.model.config.get_text_config()
         embedding = self.model.get_input_embeddings()
@@ -290,9 +292,8 @@ class Stack:
             raise narrowed(max(widths), reported[-1].shape[-1])
 
     def _last_positions(self, states: Tensor, keep: int) -> Tensor:
-        keep = (
-            keep if type(self.output) is nn.Linear else 1
-        )  # other kernels may not take an empty input
+        # Other kernels may not take an empty input.
+        keep = keep if type(self.output) is nn.Linear else 1
         return states[..., states.shape[-2] - keep :, :]
 
     def run(
@@ -302,8 +303,10 @@ class Stack:
         logits: int | None = 0,
         **inputs: Any,
     ) -> tuple[Tensor, Tensor]:
-        """One forward pass. `action(l, stream)` sees the stream (batch, positions, d) at each l in 0..L, and what it
-        returns replaces that. Gives the final, normed states, and the logits of at least the last `logits` positions.
+        """One forward pass, in which `action(l, stream)` may replace the stream at each l in 0..L.
+
+        The stream is (batch, positions, d). Gives the final, normed states, and the logits of at
+        least the last `logits` positions.
         """
         kept: dict[str, Tensor] = {}
 
@@ -332,14 +335,16 @@ class Stack:
         if self.hooked:
             if "prenorm" not in kept:
                 raise PGAError(
-                    f"{self.name} runs other blocks for other inputs, so its layers are not defined."
+                    f"{self.name} runs other blocks for other inputs, so its layers are not "
+                    "defined."
                 )
             return kept.get("last", kept["prenorm"]), result.logits
         *inner, last = result.hidden_states
         for layer, states in enumerate([*inner, kept.get("prenorm", last)]):
             if action(layer, states) is not None:
                 raise PGAError(
-                    f"The states of {self.name} do not pass through its blocks' inputs, so cannot be set."
+                    f"The states of {self.name} do not pass through its blocks' inputs, so cannot "
+                    "be set."
                 )
         return last, result.logits
 
@@ -350,15 +355,14 @@ class Stack:
         logits: int | None = 0,
         change: Any = None,
     ) -> tuple[Array, Tensor, Tensor]:
-        "Each context's last stream at 0..L and its normed state, (n, L + 2, d), followed by what `run` gives."
+        "Each context's last stream at 0..L and normed state, (n, L + 2, d), then `run`'s result."
         ids = self.tensor(batch, length)
         places = (list(range(len(batch))), [len(context) - 1 - ids.shape[1] for context in batch])
         kept: list[Tensor] = []
 
         def keep(_: int, states: Tensor) -> Tensor | None:
-            kept.append(
-                states[places]
-            )  # indexing copies, where a view would keep the whole batch alive
+            # Indexing copies, where a view would keep the whole batch alive.
+            kept.append(states[places])
             return change(states) if change else None
 
         last, scores = self.run(ids, keep, logits)

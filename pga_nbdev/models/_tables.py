@@ -76,9 +76,8 @@ def _has_rival(rows: Rows, start: int, single: bool) -> bool:
     if not wide or (named and not above[-1] and below and below[0]):
         return False
     if single:
-        wide = [
-            row for row in wide if not re.match(r"[#`]|sep=|[\w ]{1,20}: ", row[0])
-        ]  # what exports put first
+        preamble = r"[#`]|sep=|[\w ]{1,20}: "  # what exports put first
+        wide = [row for row in wide if not re.match(preamble, row[0])]
         if not wide:
             return False
         return len(wide) > 1 or len(wide[0][0].split()) == 1
@@ -86,7 +85,7 @@ def _has_rival(rows: Rows, start: int, single: bool) -> bool:
         not named or any(_could_be_names(row) and all(row[1:]) for row in wide)
     )
 
-
+# %% ../../nbs/models/30b_tables.ipynb #3606de55
 def _recurs(rows: Rows, start: int, index: int) -> bool:
     "Is the cell at `index` a value that other rows share, in a row that does not look like names?"
     row = rows[start]
@@ -95,7 +94,7 @@ def _recurs(rows: Rows, start: int, index: int) -> bool:
         other[index : index + 1] == [row[index]] for other in others
     )
 
-# %% ../../nbs/models/30b_tables.ipynb #f0a4eddf
+# %% ../../nbs/models/30b_tables.ipynb #0c8fb915
 def _find_header(top: list[str], column: str | None, file: TextFile) -> tuple[int, str] | None:
     "The line on which the header with the wanted name starts, and the delimiter."
     wanted = plain(column or "text")
@@ -117,7 +116,8 @@ def _find_header(top: list[str], column: str | None, file: TextFile) -> tuple[in
         if not (column and _could_be_names(header)):
             return None
         file.notes.append(
-            f"Line {start + 1} of {file.name} was taken as its header, and the rows above were skipped."
+            f"Line {start + 1} of {file.name} was taken as its header, and the rows above were "
+            "skipped."
         )
     return start, _NO_DELIMITER if single else delimiter
 
@@ -140,12 +140,13 @@ def _unnamed_columns(top: list[str], where: str, column: str | None) -> list[str
     titled = titled or (" " in header[0].strip() and any(plain(row[0]) == "text" for row in rows))
     if not _could_be_names(header) or (len(header) == 1 and not column and titled):
         raise PGAError(
-            f"{where} has no clear header that names a column {column or 'text'!r}. Name the column with --column, "
-            f"or, if there is no header, give its number from 1 to {len(header)}, as in --column 1."
+            f"{where} has no clear header that names a column {column or 'text'!r}. Name the "
+            "column with --column, or, if there is no header, give its number from 1 to "
+            f"{len(header)}, as in --column 1."
         )
     return header
 
-# %% ../../nbs/models/30b_tables.ipynb #6f8fb62f
+# %% ../../nbs/models/30b_tables.ipynb #87e4416a
 def read_table(file: TextFile, column: str | None) -> Iterator[str]:
     "The cells of one column, character for character."
     csv.field_size_limit(MAX_CHARACTERS)
@@ -177,6 +178,7 @@ def read_table(file: TextFile, column: str | None) -> Iterator[str]:
             yield row[index] if index < len(row) else ""
     except csv.Error as error:
         raise PGAError(
-            f"Line {reader.line_num + start} of {where} is not valid CSV: {error}. Put each text that holds "
-            "the delimiter or a quote in double quotes, and double the quotes inside it."
+            f"Line {reader.line_num + start} of {where} is not valid CSV: {error}. Put each text "
+            "that holds the delimiter or a quote in double quotes, and double the quotes inside "
+            "it."
         ) from error

@@ -56,14 +56,11 @@ class Adapter:
             self.head = find_head(self.stack, [*invocation(self.stack), *self.stack.probe])
         except (PGAError, torch.OutOfMemoryError):
             raise
-        except (
-            RuntimeError,
-            TypeError,
-            ValueError,
-            AttributeError,
-        ) as error:  # a part that does not act like its kind
+        except (RuntimeError, TypeError, ValueError, AttributeError) as error:
+            # Some part does not act like its kind.
             raise PGAError(
-                f"Cannot read {type(model).__name__} as an embedding, blocks, a norm and a head: {first_line(error)}"
+                f"Cannot read {type(model).__name__} as an embedding, blocks, a norm and a head: "
+                f"{first_line(error)}"
             ) from error
         self.model = self.stack.model
         self.body = self.model.base_model
@@ -107,14 +104,13 @@ class Adapter:
         ).item()
 
     def read(self, batch: Sequence[Sequence[int]], loss: bool = False) -> dict[str, Array]:
-        "Per context: `hidden` (L + 1, d), `prenorm` (d,), `last_token` and, if asked, the mean token `loss`."
+        "Per context: `hidden` (L + 1, d), `prenorm` (d,), `last_token` and, if asked, `loss`."
         if len(batch) > 1:
             self._prepare(batch)
         groups: dict[int, list[int]] = {}
         for index, ids in enumerate(batch):
-            groups.setdefault(
-                {"padded": 0, "equal": len(ids), "single": index}[self.batching], []
-            ).append(index)
+            key = {"padded": 0, "equal": len(ids), "single": index}[self.batching]
+            groups.setdefault(key, []).append(index)
         states = np.empty((len(batch), self.stack.depth + 2, self.stack.width), np.float32)
         losses = np.empty(len(batch), np.float32)
         sites = {site: np.empty_like(states[:, 1:]) for site in SITES if self._split}

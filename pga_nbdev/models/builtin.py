@@ -21,15 +21,18 @@ from .texts import BUILTIN_FILE
 
 # %% ../../nbs/models/37a_builtin.ipynb #eef95da8
 _CONTACT = re.compile(
-    r"@|https?:|www\.|\w\.(com|org|net|edu|gov|co|io|ly|uk|ca|de|us|info)\b|\d{3}\W{1,2}\d{3,4}\W\d{3,4}|\d{3}-\d{4}|\d{5,}"
+    r"@|https?:|www\.|\w\.(com|org|net|edu|gov|co|io|ly|uk|ca|de|us|info)\b"
+    r"|\d{3}\W{1,2}\d{3,4}\W\d{3,4}|\d{3}-\d{4}|\d{5,}"
     r"|\b\d+ (\w+\.? ){1,3}(street|st|avenue|ave|road|rd|boulevard|blvd|drive|lane)\b|p\.?o\.? box",
     re.IGNORECASE,
 )
 _OFFENSIVE = re.compile(
-    r"fuck|shit|\*\*|porn|sex|\b(bitch|cunt|whore|slut|bastard|ass(es|hole|holes)?\b|dick|cock|puss|penis|vagin|nude|naked"
-    r"|breast|rap(e|ist|ing)|molest|pa?edophil|incest|prostitut|masturb|orgasm|erotic|nigg|negro|fag|retard|trann|nazi|hitler"
-    r"|holocaust|racis|supremac|suicid|murder|kill|stab(b|s?\b)|tortur|behead|terror|jihad|abus|assault|slave|idiot|stupid"
-    r"|moron|damn|piss|crap|jew|muslim|islam|gay|lesbian|transgender|arrest|accus|alleg|convict|guilty|charged)",
+    r"fuck|shit|\*\*|porn|sex|\b(bitch|cunt|whore|slut|bastard|ass(es|hole|holes)?\b|dick|cock"
+    r"|puss|penis|vagin|nude|naked|breast|rap(e|ist|ing)|molest|pa?edophil|incest|prostitut"
+    r"|masturb|orgasm|erotic|nigg|negro|fag|retard|trann|nazi|hitler|holocaust|racis|supremac"
+    r"|suicid|murder|kill|stab(b|s?\b)|tortur|behead|terror|jihad|abus|assault|slave|idiot|stupid"
+    r"|moron|damn|piss|crap|jew|muslim|islam|gay|lesbian|transgender|arrest|accus|alleg|convict"
+    r"|guilty|charged)",
     re.IGNORECASE,
 )
 
@@ -66,7 +69,7 @@ def _passages(seed: int, batch: int) -> Iterator[str]:
             if _is_acceptable(passage) and 80 <= len(tokenizer.encode(passage)) <= 90:
                 yield passage
 
-
+# %% ../../nbs/models/37a_builtin.ipynb #8d68fc6e
 def write_builtin(count: int = 1300, seed: int = 0) -> None:
     "Sample the built-in passages anew, and replace the packaged file."
     lines = [

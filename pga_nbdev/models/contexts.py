@@ -55,7 +55,8 @@ _PAYLOADS = {
 def _render_chat(messages: list[Any], tokenizer: Any, number: int, prompt: bool = False) -> str:
     if not getattr(tokenizer, "chat_template", None):
         raise PGAError(
-            f"Text {number} is a conversation, but the tokenizer has no chat template. Pass plain text."
+            f"Text {number} is a conversation, but the tokenizer has no chat template. Pass plain "
+            "text."
         )
     if not all("role" in message and _PAYLOADS & set(message) for message in messages):
         raise PGAError(
@@ -70,7 +71,7 @@ def _render_chat(messages: list[Any], tokenizer: Any, number: int, prompt: bool 
     except Exception as error:  # a template raises what its author chose
         raise PGAError(f"The chat template refuses text {number}: {first_line(error)}") from error
 
-
+# %% ../../nbs/models/32_contexts.ipynb #8bad18d6
 def _is_ids(item: Any) -> bool:
     return isinstance(item, list | tuple) and all(
         isinstance(x, Integral) and not isinstance(x, bool) for x in item
@@ -83,16 +84,19 @@ def _check_ids(contexts: list[list[int]], tokenizers: list[Any]) -> list[str]:
         return []
     if any(other.get_vocab() != tokenizers[0].get_vocab() for other in tokenizers[1:]):
         raise PGAError(
-            "These models have different vocabularies, so they cannot read the same token ids. Give text."
+            "These models have different vocabularies, so they cannot read the same token ids. "
+            "Give text."
         )
     padded = sum(
         ids[-1] in (tokenizers[0].pad_token_id, tokenizers[0].eos_token_id) for ids in contexts
     )
-    return [
-        f"{padded:,} contexts end in a padding or EOS token, and are measured there. Give ids unpadded."
-    ] * bool(padded)
+    remark = (
+        f"{padded:,} contexts end in a padding or EOS token, and are measured there. "
+        "Give ids unpadded."
+    )
+    return [remark] * bool(padded)
 
-
+# %% ../../nbs/models/32_contexts.ipynb #9db0f773
 def _encode(
     item: Any, tokenizer: Any, opening: list[int], count: int, number: int, prompt: bool = False
 ) -> list[int]:
@@ -100,8 +104,9 @@ def _encode(
         return [int(token) for token in item[:count]]
     if not is_chat(item) and not isinstance(item, str):
         raise PGAError(
-            f"Text {number} is {reprlib.repr(item)[:40]}. Each text must be a string, a list of token ids or a list of "
-            "chat messages. If that is the wrong field, name another with --column."
+            f"Text {number} is {reprlib.repr(item)[:40]}. Each text must be a string, a list of "
+            "token ids or a list of chat messages. If that is the wrong field, name another with "
+            "--column."
         )
     if tokenizer is None:
         raise PGAError(
@@ -119,7 +124,7 @@ def _encode(
         ) from error
     return ids if ids[: len(opening)] == opening else (opening + ids)[:count]
 
-# %% ../../nbs/models/32_contexts.ipynb #5cd8a974
+# %% ../../nbs/models/32_contexts.ipynb #c8867581
 @dataclass(frozen=True)
 class Contexts:
     "Token sequences, and where they came from."
@@ -143,7 +148,7 @@ class Contexts:
         "The first context that ends in each token."
         return sorted(np.unique([ids[-1] for ids in self.ids], return_index=True)[1].tolist())
 
-
+# %% ../../nbs/models/32_contexts.ipynb #3d857f08
 def _cut(ids: list[int], options: Options, index: int) -> list[int]:
     if options.position == "random":
         first = min(options.min_tokens, len(ids)) if options.min_tokens < options.max_tokens else 1
@@ -152,7 +157,7 @@ def _cut(ids: list[int], options: Options, index: int) -> list[int]:
         ]
     return ids[: options.position + 1 or None] if isinstance(options.position, int) else ids
 
-
+# %% ../../nbs/models/32_contexts.ipynb #e11cc0ba
 def _as_json(item: Any, number: int) -> bytes:
     "An item as it is hashed."
     try:
@@ -178,7 +183,7 @@ def context_count(texts: Texts, options: Options) -> int:
         min(len(texts), 1000) if isinstance(texts, Sized) and not isinstance(texts, str) else 1000
     )
 
-# %% ../../nbs/models/32_contexts.ipynb #8bad18d6
+# %% ../../nbs/models/32_contexts.ipynb #325bd6b9
 def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -> list[Contexts]:
     "The contexts under each tokenizer, from the first `n` texts that are long enough under all."
     n = context_count(texts, options)
@@ -224,7 +229,8 @@ def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -
     notes += _check_ids(as_ids, [tokenizer for tokenizer, _ in encoders if tokenizer is not None])
     if repeats := n - len({tuple(encoded[0]) for encoded in chosen.values()}):
         notes.append(
-            f"Repeated contexts: {repeats:,} of {n:,}. They are kept, at distance 0 from their copies."
+            f"Repeated contexts: {repeats:,} of {n:,}. They are kept, at distance 0 from their "
+            "copies."
         )
     text_hash = digest.hexdigest()[:16]
     each = zip(*chosen.values(), strict=True)
@@ -237,7 +243,7 @@ def choose_contexts(texts: Texts, tokenizers: Iterable[Any], options: Options) -
 
 # %% ../../nbs/models/32_contexts.ipynb #e921583a
 def cut_alike(item: Any, tokenizers: Sequence[Any], max_tokens: int) -> Any:
-    "The start of a text that fits in `max_tokens` under every tokenizer. Ids and chats pass unchanged."
+    "The start of a text that fits in `max_tokens` under every tokenizer. Ids and chats pass."
     if not isinstance(item, str):
         return item
     rooms = [(tokenizer, max_tokens - len(_opening_tokens(tokenizer))) for tokenizer in tokenizers]
@@ -253,7 +259,7 @@ def cut_alike(item: Any, tokenizers: Sequence[Any], max_tokens: int) -> Any:
         ):
             return item[:end].rstrip()
 
-
+# %% ../../nbs/models/32_contexts.ipynb #10def372
 def matching_contexts(texts: Texts, tokenizers: Sequence[Any], options: Options) -> list[Contexts]:
     "Contexts that end at the same character under each tokenizer."
     again = texts
@@ -267,7 +273,8 @@ def matching_contexts(texts: Texts, tokenizers: Sequence[Any], options: Options)
     items = [item for i, item in enumerate(read) if i in wanted]
     if options.position != "last" or not all(isinstance(item, str) for item in items):
         raise PGAError(
-            "These tokenizers differ, so only plain texts at the last position can be matched between them."
+            "These tokenizers differ, so only plain texts at the last position can be matched "
+            "between them."
         )
     cut = [cut_alike(item, tokenizers, options.max_tokens) for item in items]
     found = choose_contexts(

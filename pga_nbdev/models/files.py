@@ -31,14 +31,13 @@ def _field_of(records: list[Any], column: str | None, where: str) -> Any:
         for name, value in fields
         if isinstance(value, str | list) or getattr(value, "ndim", False)
     ]
-    candidates = (
-        ["input_ids"] if "input_ids" in names else list(dict.fromkeys(textual))
-    )  # and not its attention_mask
+    # Token ids come with an attention_mask, which is a list too.
+    candidates = ["input_ids"] if "input_ids" in names else list(dict.fromkeys(textual))
     return choose_column(names, column, where, candidates)
 
-
+# %% ../../nbs/models/30_files.ipynb #a21857ef
 def _look_ahead(records: Iterator[Any]) -> tuple[list[Any], Iterator[Any]]:
-    "The next records, and all of them again. A faulty one is an error only for a reader that reaches it."
+    "The next records, and all of them again. A faulty one raises only when it is reached."
     ahead: list[Any] = []
 
     def failing(error: Exception) -> Iterator[Any]:
@@ -51,7 +50,7 @@ def _look_ahead(records: Iterator[Any]) -> tuple[list[Any], Iterator[Any]]:
         return ahead, failing(error)
     return ahead, chain(ahead, records)
 
-# %% ../../nbs/models/30_files.ipynb #aa78bf06
+# %% ../../nbs/models/30_files.ipynb #a24bacdb
 class _Decimal(float):
     "A number from JSON that remembers its digits, in case it is itself the text."
 
@@ -68,11 +67,23 @@ def _as_text(value: Any) -> Any:
     )
     return "" if missing else value
 
+# %% ../../nbs/models/30_files.ipynb #4593b19e
+def _text_of(record: Mapping[Any, Any], field: Any, notes: list[str]) -> Any:
+    alike = (name for name in record if plain(name) == plain(field))
+    own = field if field in record else next(alike, None)
+    remarks = []
+    if own is None:
+        remarks.append(f"Some records have no field {field!r}, and count as empty texts.")
+    if isinstance(record.get("tools"), list):
+        remarks.append("The field 'tools' is not given to the chat template.")
+    notes += [remark for remark in remarks if remark not in notes]
+    return _as_text(record.get(own))
 
+# %% ../../nbs/models/30_files.ipynb #358d6994
 def from_records(
     records: Iterable[Any], column: str | None, where: str, notes: list[str] | None = None
 ) -> Iterator[Any]:
-    "The text of each record. A record that is no mapping is its own text, and a null is an empty one."
+    "The text of each record. One that is no mapping is its own text, and a null is empty."
     notes = [] if notes is None else notes
     wanted = plain(column or "text")
     rest = iter(records)
@@ -93,21 +104,10 @@ def from_records(
             continue
         if plain(field) != wanted and _field_of([{field: ""}, record], None, where) != field:
             raise PGAError(
-                f"The first records of {where} have {field!r}, and later ones a text. Choose with --column."
+                f"The first records of {where} have {field!r}, and later ones a text. Choose with "
+                "--column."
             )
-        own = (
-            field
-            if field in record
-            else next((name for name in record if plain(name) == plain(field)), None)
-        )
-        remarks = [f"Some records have no field {field!r}, and count as empty texts."] * (
-            own is None
-        )
-        remarks += ["The field 'tools' is not given to the chat template."] * isinstance(
-            record.get("tools"), list
-        )
-        notes += [remark for remark in remarks if remark not in notes]
-        yield _as_text(record.get(own))
+        yield _text_of(record, field, notes)
 
 # %% ../../nbs/models/30_files.ipynb #b9acb214
 def _decimal(written: str) -> float:
@@ -134,13 +134,13 @@ def _parse_json(text: str, path: Path, line: int = 0) -> Any:
             f"{where} holds JSON that is nested too deeply. Give texts, token ids or chats."
         ) from None
 
-
+# %% ../../nbs/models/30_files.ipynb #8a1e583f
 def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
-# %% ../../nbs/models/30_files.ipynb #8a1e583f
+# %% ../../nbs/models/30_files.ipynb #af72949f
 _MAX_JSON_BYTES = 10**9
 
 
@@ -164,11 +164,12 @@ def _read_json(file: TextFile, column: str | None) -> Iterator[Any]:
     )
     if not isinstance(records, list):
         raise PGAError(
-            f"{file.path} must hold a list of strings or of objects, not a {type(records).__name__}."
+            f"{file.path} must hold a list of strings or of objects, not a "
+            f"{type(records).__name__}."
         )
     return from_records(records, column, str(file.path), file.notes)
 
-
+# %% ../../nbs/models/30_files.ipynb #55b651a3
 def _read_parquet(file: TextFile, column: str | None) -> Iterator[Any]:
     with (
         file.path.open("rb") as opened,
@@ -220,14 +221,14 @@ def _read(file: TextFile, column: str | None, reader: Any) -> Iterator[Any]:
     except (OSError, EOFError, ValueError, zlib.error, csv.Error) as error:
         raise PGAError(f"Cannot read {file.path}: {first_line(error)}") from error
 
-# %% ../../nbs/models/30_files.ipynb #ccc1c95f
+# %% ../../nbs/models/30_files.ipynb #36817e5b
 def read_path(
     path: Path,
     column: str | None = None,
     encoding: str | None = None,
     notes: list[str] | None = None,
 ) -> Iterator[Any]:
-    "The texts in a file, or in a folder, where each `.txt` or `.md` file is one text. Remarks are added to `notes`."
+    "The texts in a file or a folder. Remarks are added to `notes`."
     notes = [] if notes is None else notes
     if path.is_dir():
         readers = _READERS | {".txt": _read_document, ".md": _read_document}
@@ -245,6 +246,7 @@ def read_path(
         return chain.from_iterable(each)
     if _kind(path) not in _READERS:
         raise PGAError(
-            f"Cannot tell the format of {path} from its name. Use {', '.join(_READERS)}, or those with .gz."
+            f"Cannot tell the format of {path} from its name. Use {', '.join(_READERS)}, or those "
+            "with .gz."
         )
     return _read(TextFile(path, encoding, notes), column, _READERS[_kind(path)])

@@ -18,27 +18,43 @@ from ._decoding import TextFile
 from .files import _read
 from .texts import hub_records
 
-# %% ../../nbs/models/31a_labelled.ipynb #07c4519e
+# %% ../../nbs/models/31a_labelled.ipynb #b87c50bf
 _TOPICS = {
-    "world": "ministers diplomats voters envoys|treaty ceasefire election summit|border capital embassy parliament",
-    "sport": "players coaches sprinters goalkeepers|final match relay tournament|stadium track pitch arena",
-    "business": "investors bankers retailers traders|merger dividend takeover forecast|exchange bank factory boardroom",
-    "science": "engineers astronomers chemists coders|probe chip vaccine algorithm|lab observatory reactor institute",
+    "world": (
+        "ministers diplomats voters envoys",
+        "treaty ceasefire election summit",
+        "border capital embassy parliament",
+    ),
+    "sport": (
+        "players coaches sprinters goalkeepers",
+        "final match relay tournament",
+        "stadium track pitch arena",
+    ),
+    "business": (
+        "investors bankers retailers traders",
+        "merger dividend takeover forecast",
+        "exchange bank factory boardroom",
+    ),
+    "science": (
+        "engineers astronomers chemists coders",
+        "probe chip vaccine algorithm",
+        "lab observatory reactor institute",
+    ),
 }
 
-
+# %% ../../nbs/models/31a_labelled.ipynb #80504b05
 def _generated() -> Iterator[tuple[str, str]]:
     rng = random.Random(0)
     while True:
         for topic, words in _TOPICS.items():
-            who, what, where = (rng.choice(part.split()) for part in words.split("|"))
+            who, what, where = (rng.choice(part.split()) for part in words)
             did = rng.choice(["discussed", "praised", "questioned", "awaited", "reviewed"])
             when = rng.choice(
                 ["on Monday", "last week", "this morning", "in the spring", "after a delay"]
             )
             yield f"At the {where}, {who} {did} the {what} {when}.", topic
 
-
+# %% ../../nbs/models/31a_labelled.ipynb #925eeea0
 def _read_csv(file: TextFile, column: None) -> Iterator[tuple[str, str]]:
     rows = (row for row in csv.reader(file.lines(newline="")) if "".join(row).strip())
     for number, row in zip(count(1), rows):
@@ -48,10 +64,11 @@ def _read_csv(file: TextFile, column: None) -> Iterator[tuple[str, str]]:
             yield f"{row[1]} {row[2]}", row[0].strip()
         elif number > 1:  # some copies have a header
             raise PGAError(
-                f"Row {number} of {file.path} is not class number, title, description, with commas between."
+                f"Row {number} of {file.path} is not class number, title, description, with commas "
+                "between."
             )
 
-
+# %% ../../nbs/models/31a_labelled.ipynb #86b2a084
 def _items(source: str) -> Iterator[tuple[str, str]]:
     if source == "generated":
         yield from islice(_generated(), 100_000)
@@ -64,12 +81,13 @@ def _items(source: str) -> Iterator[tuple[str, str]]:
             yield record["text"], str(record["label"])
     elif not Path(source).is_file():
         raise PGAError(
-            f"There is no file {source!r}. --ag-news takes hf:DATASET[:CONFIG[:SPLIT]], a CSV or generated."
+            f"There is no file {source!r}. --ag-news takes hf:DATASET[:CONFIG[:SPLIT]], a CSV or "
+            "generated."
         )
     else:
         yield from _read(TextFile(Path(source)), None, _read_csv)
 
-
+# %% ../../nbs/models/31a_labelled.ipynb #6ea688e8
 def labelled_texts(source: str, n: int, classes: int = 4) -> tuple[list[str], list[str]]:
     "The first n / `classes` texts of each class, and their labels."
     found: dict[str, list[str]] = defaultdict(list)
@@ -81,5 +99,6 @@ def labelled_texts(source: str, n: int, classes: int = 4) -> tuple[list[str], li
             return [text for text, _ in chosen], [label for _, label in chosen]
     counts = {label: len(texts) for label, texts in sorted(found.items())}
     raise PGAError(
-        f"The probe needs {each} items in each of {classes} classes, and {source} has {counts}. Lower its n."
+        f"The probe needs {each} items in each of {classes} classes, and {source} has {counts}. "
+        "Lower its n."
     )

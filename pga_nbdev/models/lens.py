@@ -51,7 +51,7 @@ class Head:
         return np.asarray(self.cap * np.tanh(logits / self.cap) if self.cap else logits)
 
     def log_probs(self, states: Array, normed: bool) -> Array:
-        "Next-token log-probabilities (n, vocab) of states (n, d). Only the last layer's are already `normed`."
+        "Log-probabilities (n, vocab) of states (n, d). Only layer L's are already `normed`."
         result = np.empty((len(states), len(self.unembedding)), np.float32)
         for rows in self._few_at_a_time(len(states)):
             result[rows] = log_softmax(
@@ -65,9 +65,9 @@ class Head:
         size = min(256, max(_NUMBERS // vocab, width // 16, 1))
         return (slice(start, start + size) for start in range(0, n, size))
 
-# %% ../../nbs/models/34_lens.ipynb #ac9c6a12
+# %% ../../nbs/models/34_lens.ipynb #cd623c70
 def logit_lens(hidden: Array, head: Head) -> pd.DataFrame:
-    "Per layer of `hidden` (L + 1, n, d): top-1 `agreement` with the final prediction, and the mean `kl` from it."
+    "Per layer of `hidden` (L + 1, n, d): top-1 `agreement` with, and `kl` from, the last."
     totals = np.zeros((len(hidden), 2))
     for rows in head._few_at_a_time(hidden.shape[1]):
         block = hidden[:, rows]

@@ -30,9 +30,8 @@ def _finish(adapter: Adapter, layers: Array, states: Array, tokens: Tensor, **in
         return hidden
 
     depth = adapter.stack.depth
-    inner = set(layers.tolist()) - {
-        depth
-    }  # layer L's states have been through the norm, so they are set last
+    # Layer L's states have been through the norm, so they are set last.
+    inner = set(layers.tolist()) - {depth}
     last, _ = adapter.stack.run(
         tokens, lambda at, hidden: patch(at, hidden) if at in inner else None, **inputs
     )
@@ -40,7 +39,7 @@ def _finish(adapter: Adapter, layers: Array, states: Array, tokens: Tensor, **in
 
 
 def patch_one_by_one(adapter: Adapter, ids: Sequence[int], layers: Array, states: Array) -> Array:
-    "The final, normed state (patches, d) after setting the last position to each of `states` at its layer."
+    "The final, normed states (patches, d) with the last position set to each state at its layer."
     tokens = torch.tensor([ids], device=adapter.device)
     return np.concatenate(
         [_finish(adapter, layers[[i]], states[[i]], tokens) for i in range(len(layers))]

@@ -16,14 +16,14 @@ from ..core.errors import PGAError, first_line, require
 from ..core.files import _printable
 from .files import _without_nulls, from_records, read_path
 
-# %% ../../nbs/models/31_texts.ipynb #fc12e592
+# %% ../../nbs/models/31_texts.ipynb #4f54012f
 Texts = str | os.PathLike[str] | Iterable[Any]
 BUILTIN_FILE = Path(pga_nbdev.__file__).parent / "data" / "builtin.jsonl"
 _NAMED = {"openwebtext": "hf:Skylion007/openwebtext"}
 
 
 def hub_records(source: str) -> Iterator[Any]:
-    "The records of `hf:DATASET[:CONFIG[:SPLIT]]`, in order, downloaded only as far as they are read."
+    "The records of `hf:DATASET[:CONFIG[:SPLIT]]`, in order, downloaded as they are read."
     name, config, split, *rest = [*source.removeprefix("hf:").split(":"), "", ""]
     if not name or any(rest):
         raise PGAError(f"A hub data set is written hf:DATASET[:CONFIG[:SPLIT]], not {source!r}.")
@@ -38,7 +38,7 @@ def hub_records(source: str) -> Iterator[Any]:
             "Check its name, config and split and your connection, or give a file with --texts."
         ) from error
 
-
+# %% ../../nbs/models/31_texts.ipynb #ff9b9312
 def source_label(texts: Texts) -> str:
     "How results name a source. A file goes by its name alone: the hash of its texts identifies it."
     if not isinstance(texts, str | os.PathLike):
@@ -47,7 +47,7 @@ def source_label(texts: Texts) -> str:
         return "builtin (model-generated)"
     return _printable(str(texts) if str(texts).startswith("hf:") else Path(texts).absolute().name)
 
-
+# %% ../../nbs/models/31_texts.ipynb #bd6e3c4d
 def is_on_disk(texts: Texts) -> bool:
     "Is the source a file or a folder, and not a stream, a pipe or a Python iterable?"
     if not isinstance(texts, str | os.PathLike) or texts in _NAMED or str(texts).startswith("hf:"):
@@ -58,14 +58,14 @@ def is_on_disk(texts: Texts) -> bool:
         or os.path.isdir(path)
     )
 
-
+# %% ../../nbs/models/31_texts.ipynb #a56ab59b
 def read_texts(
     texts: Texts,
     column: str | None = None,
     encoding: str | None = None,
     notes: list[str] | None = None,
 ) -> Iterator[Any]:
-    "The items of a source, lazily and in order. Remarks on how they were read are added to `notes`."
+    "The items of a source, lazily and in order. Remarks on the reading are added to `notes`."
     if isinstance(texts, str):
         texts = BUILTIN_FILE if texts == "builtin" else _NAMED.get(texts, texts)
     if isinstance(texts, str) and texts.startswith("hf:"):
@@ -77,9 +77,8 @@ def read_texts(
                 "hf:DATASET[:CONFIG[:SPLIT]], a path or, in Python, a list."
             )
         return read_path(Path(path), column, None if texts is BUILTIN_FILE else encoding, notes)
-    if hasattr(texts, "columns") and hasattr(
-        texts, "to_dict"
-    ):  # a data frame iterates over its column names
+    # A data frame iterates over its column names.
+    if hasattr(texts, "columns") and hasattr(texts, "to_dict"):
         return from_records(texts.to_dict("records"), column, "The data frame", notes)
     if isinstance(texts, Mapping | bytes) or not isinstance(texts, Iterable):
         raise PGAError(

@@ -40,7 +40,7 @@ def new_model(vocab: int, width: int, depth: int, length: int, seed: int = 0) ->
         torch.default_generator.manual_seed(seed)
         return GPTNeoXForCausalLM(GPTNeoXConfig(**sizes, bos_token_id=0, eos_token_id=0))
 
-
+# %% ../../nbs/models/39_training.ipynb #db641f77
 def train(
     model: Any,
     next_batch: Callable[[], Array],
@@ -48,7 +48,7 @@ def train(
     rate: float = 3e-3,
     after: Callable[[int], Any] | None = None,
 ) -> list[float]:
-    "Train on `next_batch()`, token ids (batch, length), calling `after(step)` after each step. Gives the losses."
+    "The losses of training on `next_batch()`, ids (batch, length). `after` ends each step."
     optimiser = torch.optim.AdamW(
         model.parameters(), rate, betas=(0.9, 0.95), weight_decay=0.01, fused=True
     )
@@ -84,11 +84,11 @@ class Recipe:
     batch: int = 16
     seed: int = 0
 
-
+# %% ../../nbs/models/39_training.ipynb #01264948
 def train_checkpoints(
     texts: Iterable[str], folder: Path, steps: Sequence[int], recipe: Recipe
 ) -> None:
-    "Train a tokenizer and a model on `texts`, and save both to `folder/step<N>` at each of `steps`."
+    "Train a tokenizer and a model on `texts`, saving both to `folder/step<N>` at `steps`."
     texts = list(texts)
     pieces = ByteLevelBPETokenizer()
     pieces.train_from_iterator(
@@ -97,7 +97,8 @@ def train_checkpoints(
     stream = np.array([token for text in pieces.encode_batch(texts) for token in (*text.ids, 0)])
     if len(stream) <= recipe.length:
         raise PGAError(
-            f"{len(texts)} texts with {len(stream)} tokens are too few to train on. Give more texts."
+            f"{len(texts)} texts with {len(stream)} tokens are too few to train on. Give more "
+            "texts."
         )
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=pieces._tokenizer, eos_token="<|endoftext|>"
