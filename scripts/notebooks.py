@@ -2,7 +2,7 @@
 
 check     run the library notebooks' own checks with nbdev-test, and change nothing
 library   execute the library notebooks in place
-paper     redraw figures/ and execute the paper notebooks in place, from figures/rows alone
+paper     redraw figures/, the paper notebooks and the README's findings from figures/rows alone
 
 Further arguments keep only the notebooks whose path contains one of them.
 """
@@ -18,6 +18,8 @@ from nbclient import NotebookClient
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
+START = "<!-- Written by `make paper` from figures/headlines.csv and beyond.csv. -->"
+END = "<!-- End of what `make paper` writes. -->"
 
 
 def render(path: Path) -> None:
@@ -61,6 +63,15 @@ def check(count: int) -> None:
         )
 
 
+def with_findings(readme: str) -> str:
+    """The README, with the findings between its markers written from figures/."""
+    from pga_nbdev.app.gallery import _verdicts
+
+    before, rest = readme.split(START)
+    _, after = rest.split(END)
+    return f"{before}{START}\n\n{_verdicts(ROOT / 'figures', 'nbs/paper/')}\n\n{END}{after}"
+
+
 def main(task: str = "", *names: str) -> None:
     if task not in ("check", "library", "paper"):
         sys.exit(__doc__)
@@ -87,6 +98,8 @@ def main(task: str = "", *names: str) -> None:
         from pga_nbdev.app.gallery import write_gallery
 
         write_gallery(ROOT / "figures", "cpu")
+        readme = ROOT / "README.md"
+        readme.write_text(with_findings(readme.read_text("utf-8")), "utf-8")
 
 
 if __name__ == "__main__":

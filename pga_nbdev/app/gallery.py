@@ -12,28 +12,27 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from ..reproduction._headlines import beyond_in_words, headlines_in_words
 
 from ..core.files import write_files
 from ..reproduction._analyses import STAMP
-from ..reproduction._article import ABOUT, describe_sample, digest, markdown_table
+from ..reproduction._article import ABOUT, describe_sample, digest
 from ..reproduction._rows import whole_rows
+from ..reproduction._wording import escaped, header, in_words
 from ..results.profile import FORMAT_VERSION, library_versions, records
-from ..results.published import STATUSES
-from ..results.theme import short_name
 
 # %% ../../nbs/app/94_gallery.ipynb #f7e32731
 TITLES = {
     "fig1": "Figure 1. The method, and the headline result",
     "fig2": "Figure 2. z by depth, by width, and under stronger correction",
+    "width": "Is it width?",
     "fig3": "Figure 3. The leading components during training",
+    "dark_layers": "The paper's rule for masking, on the finished models",
     "fig4": "Figure 4. z and loss during training",
     "fig5": "Figure 5. Cross-model agreement, and probes",
     "fig6": "Figure 6. The spectrum of the unembedding",
     "fig7": "Figure 7. The logit lens beside z",
     "fig8": "Figure 8. Spectral metrics beside z",
-    "beliefs": "The belief geometry of a trained transformer",
-    "interventions": "Displacement and projection",
-    "controls": "z under the controls that the paper lacks",
     "table1": "Table 1. Orthogonal PGA",
     "table2": "Table 2. Organisation across scales",
     "table3": "Table 3. One model during training",
@@ -44,26 +43,83 @@ TITLES = {
     "table8": "Table 8. Bootstrap intervals",
     "table9": "Table 9. Sample size",
     "table10": "Table 10. Natural against shuffled text",
-    "findings": "Which findings survive the controls",
 }
 
+# %% ../../nbs/app/94_gallery.ipynb #43edafdc
+TITLES |= {  # what the paper says in words, and what it lacks
+    "regimes": "Each model's path",
+    "beliefs": "The belief geometry of a trained transformer",
+    "commitment": "When a model commits to its prediction",
+    "intrinsic_dimension": "Intrinsic dimension, inside the readout and outside",
+    "isotropy": "Isotropy before and after the correction",
+    "ccr_overlap": "The removed component in the readout",
+    "embedding": "The input embedding in place of the unembedding",
+    "intervals": "Intervals for z",
+    "k_sweep": "Other sizes of readout, and other seeds",
+    "interventions": "Displacement and projection",
+    "displacement": "Steps towards another context",
+    "kl_projection": "Projecting a layer onto the readout",
+    "lens_masked": "The logit lens in masked layers",
+    "mantel": "The Mantel test",
+    "controls": "z under the controls that the paper lacks",
+    "findings": "Which findings survive the controls",
+    "suspects": "The masking components",
+    "writers": "What writes the masking components",
+    "sites": "z of what each sublayer adds",
+    "tracks": "What the masking components track",
+    "edits": "Removing and turning the masking components",
+    "removal": "What removing them costs",
+    "fisher": "z against the Fisher readout",
+    "settling": "How many contexts the Fisher readout needs",
+}
 
+# %% ../../nbs/app/94_gallery.ipynb #7857af19
+def _sections(out: Path) -> dict[str, list[Path]]:
+    "The figures and tables in `out`, by title."
+    sections: dict[str, list[Path]] = {title: [] for title in TITLES.values()}
+    files = [*sorted(out.glob("*.png")), *sorted(out.glob("*.csv")), *sorted(out.glob("*.pdf"))]
+    for path in files:
+        if path.stem not in ("claims", "headlines", "beyond"):
+            name = next((key for key in TITLES if f"{path.stem}_".startswith(f"{key}_")), "")
+            sections.setdefault(TITLES.get(name) or header(path.stem), []).append(path)
+    return {title: paths for title, paths in sections.items() if paths}
+
+# %% ../../nbs/app/94_gallery.ipynb #55500bd1
 def _table(path: Path) -> str:
     table = pd.read_csv(path)
-    if "model" not in table or table.empty:
-        return "Not run."
-    shown = table.drop(columns=[*ABOUT[1:], "status"], errors="ignore").assign(
-        model=table.model.map(short_name)
-    )
-    shown[""] = table.status.where(table.status != "ok", "").str.split(":").str[0]
-    text = f"{markdown_table(shown)}\n\n{describe_sample(table[table.status == 'ok'])}"
-    return (
-        f"<details><summary>{len(table)} rows</summary>\n\n{text}\n\n</details>"
-        if len(table) > 26
-        else text
-    )
+    drawn = path.with_suffix(".png").exists()
+    if not {"model", "status"} <= set(table) or (drawn and len(table) > 60):
+        return ""
+    if not (table.status == "ok").any():
+        return "" if drawn else "Not run."
+    own = [name for name in table if name not in (*ABOUT, "status") and name[:6] != "paper_"]
+    measured = table[table.status == "ok"]
+    text = f"{in_words(table, own)}\n\n{escaped(describe_sample(measured))}".strip()
+    if len(measured) <= 26 and not drawn:
+        return text
+    summary = f"{escaped(path.name)}: {len(measured)} rows"
+    return f"<details><summary>{summary}</summary>\n\n{text}\n\n</details>"
 
 
+def _section(title: str, paths: list[Path]) -> list[str]:
+    tables = [path for path in paths if path.suffix == ".csv"]
+    models = {model for path in tables for model in pd.read_csv(path).get("model", [])}
+    toy = "**From a toy model that we trained, and not from Pythia.**" * ("small-neox" in models)
+    pictures = [f"![{escaped(title)}]({path.name})" for path in paths if path.suffix == ".png"]
+    links = ", ".join(f"[{path.name}]({path.name})" for path in paths if path.suffix != ".png")
+    return [f"## {escaped(title)}", toy, *pictures, *map(_table, tables), links]
+
+# %% ../../nbs/app/94_gallery.ipynb #7842c417
+def _verdicts(out: Path, notebooks: str | None = None) -> str:
+    "The headlines and our own answers. `notebooks` is the way to the paper's, for links."
+    parts = []
+    if (out / "headlines.csv").exists():
+        parts.append(headlines_in_words(pd.read_csv(out / "headlines.csv"), notebooks))
+    if (out / "beyond.csv").exists() and len(ours := pd.read_csv(out / "beyond.csv")):
+        parts += ["### Beyond the paper", beyond_in_words(ours, notebooks)]
+    return "\n\n".join(parts)
+
+# %% ../../nbs/app/94_gallery.ipynb #bbb6aa85
 def provenance(out: Path, profile: str) -> dict[str, Any]:
     "For each analysis: its file's digest, and each model's stamp."
     analyses = {}
@@ -87,41 +143,21 @@ def provenance(out: Path, profile: str) -> dict[str, Any]:
         "analyses": analyses,
     }
 
-
+# %% ../../nbs/app/94_gallery.ipynb #777a5c2e
 def gallery(out: Path, profile: str) -> str:
     "A page that shows every figure and table in `out`."
     parts = [
         "# Figures and tables",
-        f"Written by `pga reproduce --profile {profile}`. A column that starts with `paper_` holds the paper's value. "
-        "[provenance.json](provenance.json) gives each result's texts, n, precision and weights, and `rows/` holds "
-        "the rows from which all of this is drawn.",
+        f"Written by `pga reproduce --profile {profile}`. [provenance.json](provenance.json) gives "
+        "each result's texts, n, precision and weights, and `rows/` holds the rows from which all "
+        "of this is drawn. In a CSV file, a column that starts with `paper_` is the paper's.",
     ]
-    if (out / "claims.csv").exists():
-        counts = pd.read_csv(out / "claims.csv").status.value_counts()
-        parts.append(
-            f"[The paper's claims](claims.csv): {', '.join(f'{counts.get(s, 0)} {s}' for s in STATUSES)}."
-        )
-    for name, title in TITLES.items():
-        data = ", ".join(
-            f"[{path.name}]({path.name})"
-            for path in sorted(out.glob(f"{name}[._]*"))
-            if path.suffix != ".png"
-        )
-        if (out / f"{name}.png").exists():
-            parts += [f"## {title}", f"![{title}]({name}.png)", data]
-        elif data:
-            parts += [f"## {title}", _table(out / f"{name}.csv"), data]
-    others = [
-        path
-        for path in sorted(out.glob("*.csv"))
-        if path.stem.split("_")[0] not in {*TITLES, "claims"}
-    ]
-    for path in others:
-        title = path.stem.replace("_", " ").capitalize()
-        picture = path.with_suffix(".png")
-        shown = f"![{title}]({picture.name})" if picture.exists() else _table(path)
-        parts += [f"## {title}", shown, f"[{path.name}]({path.name})"]
-    return "\n\n".join(parts) + "\n"
+    if verdicts := _verdicts(out):
+        files = "[headlines.csv](headlines.csv) holds these, and [claims.csv](claims.csv) their"
+        parts += ["## The paper's findings", f"{files} evidence.", verdicts]
+    for title, paths in _sections(out).items():
+        parts += _section(title, paths)
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def write_gallery(out: Path, profile: str) -> None:
