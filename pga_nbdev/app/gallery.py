@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from ..reproduction._headlines import beyond_in_words, headlines_in_words
 
 from ..core.files import write_files
 from ..reproduction._analyses import STAMP
 from ..reproduction._article import ABOUT, describe_sample, digest
+from ..reproduction._headlines import beyond_in_words, headlines_in_words
 from ..reproduction._rows import whole_rows
 from ..reproduction._wording import escaped, header, in_words
 from ..results.profile import FORMAT_VERSION, library_versions, records
@@ -153,8 +153,8 @@ def gallery(out: Path, profile: str) -> str:
         "of this is drawn. In a CSV file, a column that starts with `paper_` is the paper's.",
     ]
     if verdicts := _verdicts(out):
-        files = "[headlines.csv](headlines.csv) holds these, and [claims.csv](claims.csv) their"
-        parts += ["## The paper's findings", f"{files} evidence.", verdicts]
+        files = ", ".join(f"[{name}.csv]({name}.csv)" for name in ("headlines", "claims", "beyond"))
+        parts += ["## The paper's findings", verdicts, files]
     for title, paths in _sections(out).items():
         parts += _section(title, paths)
     return "\n\n".join(filter(None, parts)) + "\n"

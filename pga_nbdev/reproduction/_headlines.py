@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from ._sentences import BEYOND, SENTENCES, Said, Tables, names
 
 import pga_nbdev
+from ._sentences import BEYOND, SENTENCES, Said, Tables, names
 from ._wording import escaped
 from ..results.published import _PAPER_N, _PAPER_TOKENS, published
 

@@ -282,8 +282,8 @@ def _removal(table: Tables) -> str:
     given = rows[rows.arm == "given"]
     return (
         f"Removing them from the stream takes z to {_span(given.z_after, '+.0f')}, and moves the "
-        f"prediction by {_span(given.kl, '.2f')} nats; a random edit of the same length moves it by "
-        f"{_span(rows.kl[rows.arm == 'random, equal norm'], '.2f')}."
+        f"prediction by {_span(given.kl, '.2f')} nats; a random edit of the same length "
+        f"moves it by {_span(rows.kl[rows.arm == 'random, equal norm'], '.2f')}."
     )
 
 
