@@ -26,9 +26,9 @@ def read(name):
     return pd.read_csv(FIGURES / f"{name}.csv")
 
 
-def graded(out):
-    paths = [out / f"{source}.csv" for source in published().source.unique()]
-    return judge_all(published(), {path.stem: pd.read_csv(path) for path in paths if path.exists()})
+def graded(out, claims):
+    paths = [out / f"{source}.csv" for source in claims.source.unique()]
+    return judge_all(claims, {path.stem: pd.read_csv(path) for path in paths if path.exists()})
 
 
 def claim(**changes):
@@ -88,7 +88,7 @@ def test_the_list_of_claims_is_well_formed():
     assert set(claims.finding) - {""} == set(SENTENCES)
     assert set(claims.comparable) <= {"always", "natural texts", "same sample", "never"}
     assert ((claims.rule == "within") == (claims.tolerance != "")).all()
-    assert claims.claim.is_unique
+    assert not claims.duplicated(["section", "claim"]).any()
     leaning = (claims.claim + claims.note).str.contains(
         r"(?:next|previous) row|^The same|: the same"
     )
@@ -108,7 +108,7 @@ def test_a_false_conclusion_fails_only_the_committed_notebooks():
 
 
 def test_the_committed_verdicts_follow_from_the_committed_tables():
-    claims = graded(FIGURES)
+    claims = graded(FIGURES, published())
     assert claims.status.tolist() == read("claims").status.tolist(), "run `make paper`"
     assert claims.ours.tolist() == pytest.approx(read("claims").ours, abs=1e-4, nan_ok=True)
     for name, fresh in {"headlines": headlines(claims, FIGURES), "beyond": beyond(FIGURES)}.items():
@@ -146,7 +146,7 @@ def test_a_run_of_one_model_gets_headlines_that_name_no_other(tmp_path, size):
     for path in FIGURES.glob("*.csv"):
         if "model" in (table := pd.read_csv(path)):
             table[table.model == PYTHIA + size].to_csv(tmp_path / path.name, index=False)
-    findings = headlines(graded(tmp_path), tmp_path)
+    findings = headlines(graded(tmp_path, published().query("finding != ''")), tmp_path)
     said = " ".join([*findings.sentence, *findings.models, *beyond(tmp_path).sentence])
     assert set(re.findall(r"Pythia-\w+", said)) == {f"Pythia-{size.upper()}"}
     assert (

@@ -16,7 +16,7 @@ import pandas as pd
 import pga_nbdev
 from ._sentences import BEYOND, SENTENCES, Said, Tables, names
 from ._wording import escaped
-from ..results.published import _PAPER_N, _PAPER_TOKENS, published
+from ..results.published import _PAPER_N, _PAPER_TOKENS
 
 # %% ../../nbs/reproduction/69_headlines.ipynb #49b50312
 VERDICTS = {  # in the order in which they are shown, each with its status
@@ -87,7 +87,6 @@ def _headline(finding: Any, claims: pd.DataFrame, out: Path) -> dict[str, Any]:
 def headlines(claims: pd.DataFrame, out: Path) -> pd.DataFrame:
     "A row for each finding, from all the graded claims and the tables in `out`."
     findings = pd.read_csv(Path(pga_nbdev.__file__).parent / "data" / "findings.csv")
-    claims = claims.assign(source=published().source)
     return pd.DataFrame(
         _headline(finding, claims[claims.finding == finding.key], out)
         for finding in findings.itertuples()
@@ -111,15 +110,17 @@ def _item(title: str, text: str, row: Any, folder: str | None) -> str:
     return f"- {lead} {escaped(text)}{models}"
 
 
-def headlines_in_words(table: pd.DataFrame, folder: str | None, level: int = 3) -> str:
+def headlines_in_words(table: pd.DataFrame, folder: str | None) -> str:
     "The findings under their verdicts, as Markdown. `folder` leads to the paper's notebooks."
+    both = dict.fromkeys(list(VERDICTS)[:2], "Holds, on the models named")
+    headings = table.verdict.replace(both)
     parts = []
-    for words in VERDICTS:
-        items = []
-        for row in table[table.verdict == words].fillna("").itertuples():
-            theirs = f" (The paper: {row.paper}.)"
-            items.append(_item(f"{row.finding}.", row.sentence + theirs, row, folder))
-        parts += [f"{'#' * level} {words}", "\n".join(items)] * bool(items)
+    for heading in dict.fromkeys(both.get(words, words) for words in VERDICTS):
+        items = [
+            _item(f"{row.finding}.", f"{row.sentence} (The paper: {row.paper}.)", row, folder)
+            for row in table[headings == heading].fillna("").itertuples()
+        ]
+        parts += [f"### {heading}", "\n".join(items)] * bool(items)
     return "\n\n".join(parts)
 
 

@@ -100,27 +100,29 @@ def _detour(table: Tables) -> Said:
 
 
 def _width(table: Tables) -> Said:
-    fixed = table("width", "width <= 1024 and control == 'fixed k'")
-    share = table("width", "width <= 1024 and control == 'k = d/10'")
-    clear = fixed.model[fixed.masked_layers == 0]
-    masked = share.model[share.masked_layers > 0]
-    wide = table("width").query("width > 1024 and masked_layers > 0").model
-    return Said(
-        f"{len(masked)} of {len(share)} narrow models masked at k = d/10",
-        f"Narrow as they are, {names(clear)} {'have no' if len(clear) > 1 else 'lacks a'} masked "
-        f"late layer; with the readout a tenth of the width, {len(masked)} of {len(share)} narrow "
-        f"models have one ({names(masked)}), and of the wide ones {listing(wide.unique())}.",
-    )
+    rows = table("width")
+    narrow = rows[rows.width <= 1024]
+    clear = narrow[narrow.masked_layers == 0]
+    always = narrow.model[~narrow.model.isin(clear.model)]
+    at_own_k = clear.model[clear.control == "fixed k"]
+    at_a_tenth = clear.model[~clear.model.isin(at_own_k)]
+    wide = rows.model[(rows.width > 1024) & (rows.masked_layers > 0)]
+    ours = f"{always.nunique()} of {narrow.model.nunique()} narrow models"
+    clauses = [f"Late layers are masked at both the paper's k and k = d/10 in {ours}"]
+    clauses += [f"they are not masked in {names(at_own_k)}"] * bool(len(at_own_k))
+    clauses += [f"at k = d/10 the masking of {names(at_a_tenth)} is gone"] * bool(len(at_a_tenth))
+    clauses += [f"wide models that are masked: {names(wide)}"] * bool(len(wide))
+    return Said(f"masking in {ours}", "; ".join(clauses) + ".")
 
 # %% ../../nbs/reproduction/68_sentences.ipynb #2e4ba8b4
 def _dark(table: Tables) -> Said:
     masked = table("table7", _MASKED)
     ours = f"ρ {_span(masked.rho, '.2f')}, under a null of {_span(masked.null_mean, '.2f')}"
-    picked = table("dark_layers", "dark_overlap > 0.8 and effective_rank < 100")
+    avoiding = table("ccr_overlap").merge(masked[["model", "layer"]]).ratio < 1
     return Said(
         ours,
-        f"Masked layers have {ours}; of the {len(picked)} layers with a low rank and a first "
-        f"component outside the readout, {(picked.z < 0).sum()} have a negative z.",
+        f"Masked layers have {ours}, and in {avoiding.sum()} of {len(avoiding)} the first "
+        "component lies further outside the readout than a random direction.",
     )
 
 
@@ -128,30 +130,26 @@ def _restored(table: Tables) -> Said:
     places = table("table7", _MASKED)[["model", "layer"]]
     five = table("fig2", "ccr == 5")
     lifted = f"{(five.merge(places).z > 0).sum()} of {len(places)} masked layers"
-    low = five[five.z <= 0]
     return Said(
         f"{lifted} turn positive",
-        f"With five components removed, {lifted} score above 0; of all {len(five)} layers, "
-        f"the number that do not is {len(low)}"
-        + (f" (lowest z {_number(low.z.min(), '+.1f')})." if len(low) else "."),
+        f"With five components removed, {lifted} score above 0, as do {(five.z > 0).sum()} of all "
+        f"{len(five)} layers.",
     )
 
 # %% ../../nbs/reproduction/68_sentences.ipynb #a0e71ec0
 def _one_direction(table: Tables) -> Said:
     lowest = table("fig2", "ccr == 1").groupby("model", sort=False).z.min()
     ours = f"lowest z {_each(lowest, '+.0f')}"
-    return Said(ours, f"With that direction removed, {names(lowest.index)} have {ours}.")
+    return Said(ours, f"Without it, {names(lowest.index)} score {_each(lowest, '+.0f')} at worst.")
 
 
 def _capacity(table: Tables) -> Said:
     wide = table("ccr_overlap", "width > 1024 and 0.75 * last_layer <= layer < last_layer")
-    places = table("table7", _MASKED)[["model", "layer"]]
-    narrow = table("ccr_overlap").merge(places)
     ours = f"{_span(wide.ratio, '.1f')} times chance"
     return Said(
         ours,
         f"In the late layers of {names(wide.model)}, the first component's length in the readout "
-        f"is {ours}, against {_span(narrow.ratio, '.1f')} where {names(narrow.model)} is masked.",
+        f"is {ours}.",
     )
 
 # %% ../../nbs/reproduction/68_sentences.ipynb #73d235ef
@@ -217,7 +215,7 @@ def _steering(table: Tables) -> Said:
     shift = table("displacement", "alpha == 1").pivot(index="model", columns="arm", values="shift")
     inside = _span(shift["readout part"], ".0%")
     outside = _span(shift["complement part"], ".0%")
-    parts = table("displacement_parts")
+    parts = table("displacement_parts", "over_random.notna()")
     return Said(
         f"readout's part {inside}, the rest {outside}",
         f"Of a step towards another context, the part in the readout moves the prediction {inside} "
@@ -228,7 +226,7 @@ def _steering(table: Tables) -> Said:
 
 def _isotropy(table: Tables) -> Said:
     ours = _span(table("isotropy", "stage == 'after'").isotropy, ".2f")
-    return Said(f"from {ours}", f"By the paper's formula, isotropy after it is {ours}.")
+    return Said(f"from {ours}", f"By the paper's formula, their isotropy is {ours}.")
 
 # %% ../../nbs/reproduction/68_sentences.ipynb #6a519c1d
 SENTENCES: dict[str, Callable[[Tables], Said]] = {  # by the key in data/findings.csv
@@ -254,8 +252,8 @@ SENTENCES: dict[str, Callable[[Tables], Said]] = {  # by the key in data/finding
 def _controls(table: Tables) -> str:
     rows = table("findings")
     masking = rows[rows.finding == "late layers are masked"]
-    against = rows[rows.overturned_by.fillna("").str.split("; ").map({"folded readout"}.issubset)]
-    lost = [f'"{row.finding}" in {names([row.model])}' for row in against.itertuples()]
+    folded = rows.overturned_by.map(lambda controls: "folded readout" in str(controls).split("; "))
+    lost = [f'"{what}" ({names(own.model)})' for what, own in rows[folded].groupby("finding")]
     return (
         f"Masking survives {masking.holds_under.sum()} of {masking.controls.sum()} changes of k, "
         f"seed, readout and contexts in {names(masking.model)}. Folding the final norm into the "
@@ -267,7 +265,7 @@ def _fisher(table: Tables) -> str:
     rows = table("fisher_findings", "finding == 'late layers are masked'")
     return (
         "Against a readout made from the model's own gradients, late layers are still masked in "
-        f"{names(rows.model[rows.under_fisher.astype(bool)])}, of the {len(rows)} models tried."
+        f"{rows.under_fisher.sum()} of the {len(rows)} masked models tried."
     )
 
 # %% ../../nbs/reproduction/68_sentences.ipynb #8f7e9ed1
@@ -281,7 +279,7 @@ def _removal(table: Tables) -> str:
     rows = table("removal", f"z < {MASKED_BELOW}")
     given = rows[rows.arm == "given"]
     return (
-        f"Removing them from the stream takes z to {_span(given.z_after, '+.0f')}, and moves the "
+        f"Removing them from the stream leaves z at {_span(given.z_after, '+.0f')}, and moves the "
         f"prediction by {_span(given.kl, '.2f')} nats; a random edit of the same length "
         f"moves it by {_span(rows.kl[rows.arm == 'random, equal norm'], '.2f')}."
     )

@@ -206,6 +206,7 @@ def judge(claim: Any, table: pd.DataFrame | None) -> dict[str, Any]:
         "held": np.nan,
         "cases": np.nan,
         "models": "",
+        "source": claim.source,
     }
     rows = _rows_of(claim, table)
     return row | _grade(claim, rows) if len(rows) else row
