@@ -70,7 +70,7 @@ def _separation(rows: pd.DataFrame) -> pd.DataFrame:
         pooled = _auc(group.value, group.masked)
         by_depth = _auc(group.layer / group.last_layer, group.masked)
         tables.append(own.assign(pooled_auc=pooled, depth_auc=by_depth))
-    return pd.concat(tables, ignore_index=True)
+    return pd.concat(tables, ignore_index=True) if tables else layers[["model"]]
 
 # %% ../../nbs/paper/72_spectral.ipynb #2981baa6
 def _draw_layers(axes: dict[str, Axes], rows: pd.DataFrame) -> None:
