@@ -52,10 +52,12 @@ def test_the_reference_has_every_flag_that_help_prints(pga_command, monkeypatch)
     body = reference.command_page().body
     sections = dict(re.findall(r"^## ([^\n]+)(.*?)(?=^## |\Z)", body, re.M | re.S))
     assert {"pga measure", "pga cache clear"} < set(sections)
-    for name in set(sections) - {"Shared options"}:
+    for name, section in sections.items():
+        if "every option of" in section:
+            section += sections["pga measure"]
         printed = re.sub(r"\x1b\[[0-9;]*m", "", pga_command(*name.split()[1:], "--help")[1])
-        flags = set(re.findall(r"^\W+?(--[\w-]+)", printed, re.M))
-        assert flags - set(re.findall(r"--[\w-]+", sections[name])) == {"--help"}, name
+        flags = set(re.findall(r"^\W+?(--[\w-]{2,})", printed, re.M))
+        assert flags - set(re.findall(r"--[\w-]+", section)) == {"--help"}, name
 
 
 def test_links_turn_to_pages_but_not_in_code(tmp_path):

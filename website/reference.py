@@ -5,7 +5,6 @@ import inspect
 import io
 import re
 import tokenize
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -79,10 +78,8 @@ def _option_table(options: Sequence[Option]) -> str:
 
 
 def command_page() -> Page:
-    """Every command and flag. An option of three commands or more is described once."""
-    counts = Counter(option for _, command in commands() for option in _options(command))
-    measure = _options(dict(commands())["pga measure"])
-    shared = [option for option in measure if counts[option] >= 3]
+    """Every command and flag. What a command shares with `pga measure` is described there alone."""
+    of_measure = _options(dict(commands())["pga measure"])
     parts = ["[The manual](../docs/command-line.md) has examples, and the exit statuses."]
     for name, command in commands():
         arguments = _options(command, "argument")
@@ -90,11 +87,13 @@ def command_page() -> Page:
         words = [a.usage if a.default == "required" else f"[{a.usage}]" for a in arguments]
         words += ["[OPTIONS]"] * bool(options) + ["COMMAND"] * hasattr(command, "commands")
         parts += [f"## {name}", _help(command.help), fenced(" ".join([name, *words]), "sh")]
+        shared = [option for option in options if option in of_measure and name != "pga measure"]
         parts.append(_option_table([o for o in arguments + options if o not in shared]))
-        if taken := [re.search(r"--[\w-]+|-\w$", o.usage) for o in options if o in shared]:
-            flags = ", ".join(f"`{flag[0]}`" for flag in taken if flag)
-            parts.append(f"It takes these [shared options](#shared-options): {flags}.")
-    parts += ["## Shared options", _option_table(shared)]
+        if shared == of_measure:
+            parts.append("It also takes every option of [`pga measure`](#pga-measure).")
+        elif shared:
+            flags = ", ".join(f"`{re.split('[ ,]', option.usage)[0]}`" for option in shared)
+            parts.append(f"It also takes these options of [`pga measure`](#pga-measure): {flags}.")
     source = PurePosixPath("reference/commands.md")
     return Page(source, "Commands", "\n\n".join(parts), "Every command and flag of `pga`.")
 
