@@ -1,4 +1,4 @@
-"""How often each statistic does what it claims: python benchmarks/calibration.py [intervals differences p ablation]
+"""How often each statistic does what it claims: python benchmarks/calibration.py [intervals differences unpaired p ablation]
 
 Every part is a seeded simulation on made-up layers, where fresh samples can be had at will. The truth of an interval
 is the mean estimate over fresh samples. tests/test_calibration.py runs small versions of the same functions.
@@ -19,7 +19,7 @@ from pga_nbdev.method.nulls import null_bases
 from pga_nbdev.method.score import _answer, _Question, score_layers, summarise
 from pga_nbdev.results.profile import Profile
 from pga_nbdev.studies._ablation import mean_intervals
-from pga_nbdev.studies.comparing import _differences
+from pga_nbdev.studies.comparing import _differences, _independent_differences
 
 WIDTH, K = 64, 8
 READOUT = np.eye(WIDTH)[:, :K]
@@ -81,6 +81,24 @@ def difference_rates(kind: str, n: int, null: str, runs: int) -> dict[str, float
     return {
         name: covered(found, f"delta_{name}", (b[name] - a[name]).mean()) for name in ("z", "gap")
     }
+
+
+def unpaired_rates(kind_a: str, kind_b: str, n: int, null: str, runs: int) -> dict[str, float]:
+    """The coverage of `compare`'s intervals for two sources: independent samples of two layers."""
+    rng = np.random.default_rng([4, n])
+    options = Options(k=K, n_null=20, null=null, bootstrap=20)
+    tables = []
+    profiles = []
+    for kind in (kind_a, kind_b):
+        samples = fresh(kind, 2 * runs, n, rng)
+        scores = score_layers(samples, READOUT, options)
+        drawn = np.isfinite(scores.null[:runs, 0])
+        left_out = jackknife(samples[:runs], READOUT, options, range(20), "cpu", drawn)
+        tables.append(summarise(scores))
+        profiles.append(Profile(with_jackknife(tables[-1][:runs], left_out), scores.null[:runs]))
+    found = _independent_differences(*profiles, groups=20)
+    truth = {name: (tables[1][name] - tables[0][name]).mean() for name in ("z", "gap")}
+    return {name: covered(found, f"delta_{name}", value) for name, value in truth.items()}
 
 
 def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, float]:
@@ -151,6 +169,18 @@ def differences() -> None:
         )
 
 
+def unpaired() -> None:
+    """Coverage of the 95% intervals of compare, for two sources of texts"""
+    for case in (
+        ("bright", "bright", 100, "uniform", 250),
+        ("bright", "dark", 100, "analytic", 250),
+        ("bright", "heavy", 100, "analytic", 250),
+        ("bright", "dark", 400, "analytic", 100),
+    ):
+        label = "  {} against {}, n = {}, {}, {} samples:".format(*case)
+        print(label, unpaired_rates(*case), flush=True)
+
+
 def p() -> None:
     """The share of random readouts at or below 0.05"""
     for null, draws in (("uniform", 20), ("uniform", 100), ("analytic", 100)):
@@ -166,7 +196,7 @@ def ablation() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (intervals, differences, p, ablation)}
+    parts = {part.__name__: part for part in (intervals, differences, unpaired, p, ablation)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="by default, all")
     os.environ["TQDM_DISABLE"] = "1"

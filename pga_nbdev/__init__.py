@@ -12,6 +12,7 @@ from .core._aliases import MovedModules
 if TYPE_CHECKING:
     from .core.errors import PGAError
     from .models.extraction import States, extract
+    from .results._track import Track
     from .results.comparison import Comparison
     from .results.diagnosis import Diagnosis
     from .results.profile import Profile, load
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from .studies._analysing import lens, mantel, spectral
     from .studies._intervening import intervene
     from .studies._probing import probe
+    from .studies._tracking import track
     from .studies.arrays import subspace_pga
     from .studies.callback import PGACallback
     from .studies.comparing import compare
@@ -38,6 +40,7 @@ __all__ = [
     "PGAError",
     "Profile",
     "States",
+    "Track",
     "ablate",
     "compare",
     "diagnose",
@@ -54,6 +57,7 @@ __all__ = [
     "rsa",
     "spectral",
     "subspace_pga",
+    "track",
 ]
 
 _HOMES = {
@@ -63,6 +67,7 @@ _HOMES = {
     "PGAError": "core.errors",
     "Profile": "results.profile",
     "States": "models.extraction",
+    "Track": "results._track",
     "ablate": "studies._ablation",
     "compare": "studies.comparing",
     "diagnose": "studies.diagnosing",
@@ -79,6 +84,7 @@ _HOMES = {
     "rsa": "studies._agreeing",
     "spectral": "studies._analysing",
     "subspace_pga": "studies.arrays",
+    "track": "studies._tracking",
 }
 
 

@@ -31,6 +31,7 @@ class Comparison:
     table: pd.DataFrame
     resamples: int
     notes: list[str]
+    paired: bool = True
 
     @property
     def changed(self) -> list[int]:

@@ -103,5 +103,6 @@ def check_paired(a: States, b: States) -> None:
     )
     if len(a.contexts) != len(b.contexts) or (known and not same):
         raise PGAError(
-            "A comparison pairs the contexts, so both sets of states must come from the same texts."
+            "The contexts are paired, so both sets of states must come from the same texts. "
+            "compare takes others with paired=False."
         )

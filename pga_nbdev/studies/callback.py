@@ -9,9 +9,11 @@ __all__ = ['PGACallback']
 import copy
 import inspect
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import tee
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from transformers import TrainerCallback
 from transformers.trainer_callback import CallbackHandler
 
@@ -19,7 +21,9 @@ from ..core.errors import PGAError, note
 from ..core.options import Options, whole_number
 from ..models._handle import _tokenizer_in
 from ..models.texts import Texts
-from .monitoring import monitor, plot_history
+from ..results._track import Track, track_of
+from ..results.profile import Profile
+from .monitoring import _history_table, _live_profile, _logs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,11 +35,27 @@ def _calling_handler() -> Any:
         frame = frame.f_back
     return frame.f_locals["self"] if frame else None
 
+# %% ../../nbs/studies/59_callback.ipynb #b027d6d9
+def _track_so_far(
+    history: list[dict[str, float]], profiles: dict[int, Profile], failed: dict[int, str]
+) -> Track:
+    logged = _history_table(history)
+    if not profiles:
+        return Track(logged, {}, dict(failed))
+    track = track_of(profiles, failed)
+    earlier = logged[~logged.step.isin(list(profiles))]
+    if earlier.empty:
+        return track
+    table = pd.concat([earlier, track.table], ignore_index=True)
+    return replace(track, table=table[track.table.columns])
 
+# %% ../../nbs/studies/59_callback.ipynb #d11ffb0e
 class PGACallback(TrainerCallback):
-    """Logs z per layer, the minimum z and the number of masked layers: first, `every` so many steps, and last.
+    """Logs each layer's z, the least z and the number of masked layers during training.
 
-    The other arguments are those of `monitor`. The tokenizer is by default that of the Trainer's `processing_class`.
+    It scores first, `every` so many steps, and last. The other arguments are those of `monitor`.
+    The tokenizer is by default that of the Trainer's `processing_class`. `history` is the list of
+    what was logged, and `track` the same as a `Track`.
     """
 
     def __init__(
@@ -47,40 +67,39 @@ class PGACallback(TrainerCallback):
         self.tokenizer = tokenizer
         self.options = options
         self.history: list[dict[str, float]] = []
+        self._profiles: dict[int, Profile] = {}
+        self._failed: dict[int, str] = {}
 
-    def _score(
-        self,
-        args: Any,
-        state: Any,
-        control: Any,
-        model: Any,
-        processing_class: Any = None,
-        **_: Any,
-    ) -> None:
-        if not state.is_world_process_zero or (
-            self.history and self.history[-1]["step"] == state.global_step
-        ):
-            return
+    def _profile(self, model: Any, processing_class: Any = None, **_: Any) -> Profile:
         texts = self.texts
         tokenizer = _tokenizer_in(processing_class) if self.tokenizer is None else self.tokenizer
         if isinstance(texts, Iterator):  # so that every scoring reads the same ones
             self.texts, texts = tee(texts)
+        return _live_profile(model, texts, self.options | {"tokenizer": tokenizer})
+
+    def _score(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        step = state.global_step
+        if not state.is_world_process_zero or (self.history and self.history[-1]["step"] == step):
+            return
         try:
-            logs = monitor(model, texts, tokenizer=tokenizer, **self.options)
+            self._profiles[step] = self._profile(**kwargs)
         except PGAError as error:
             if not self.history:
                 raise
-            return note(f"Subspace PGA was not scored at step {state.global_step}. {error}")
-        self.history.append({"step": state.global_step, **logs})
+            self._failed[step] = str(error)
+            return note(f"Subspace PGA was not scored at step {step}. {error}")
+        logs = _logs(self._profiles[step])
+        self.history.append({"step": step, **logs})
         state.log_history.append(dict(self.history[-1]))
         if handler := _calling_handler():
-            handler.on_log(
-                args, state, copy.copy(control), logs
-            )  # the real control would lose its `should_log`
+            # The real control would lose its `should_log`.
+            handler.on_log(args, state, copy.copy(control), logs)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         "Score the model as it starts. A resumed run takes up its earlier history."
         self.history = [entry for entry in state.log_history if "pga/min_z" in entry]
+        self._profiles = {}
+        self._failed = {}
         self._score(args, state, control, **kwargs)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -88,6 +107,13 @@ class PGACallback(TrainerCallback):
         if state.global_step % self.every == 0 or control.should_training_stop:
             self._score(args, state, control, **kwargs)
 
+    @property
+    def track(self) -> Track:
+        "The scores so far, as the kind of result that `pga.track` gives."
+        if not self.history:
+            raise PGAError("Nothing is scored yet. Give the callback to a Trainer, and train.")
+        return _track_so_far(self.history, self._profiles, self._failed)
+
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "The step × layer heat map of z."
-        return plot_history(self.history, ax)
+        return self.track.plot(ax)

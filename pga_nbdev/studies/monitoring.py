@@ -7,6 +7,7 @@ __all__ = ['monitor', 'plot_history']
 
 # %% ../../nbs/studies/58_monitoring.ipynb #dec7aada
 import random
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,25 +22,50 @@ from ..core.options import Options
 from ..models._handle import ModelHandle
 from ..models.contexts import context_count
 from ..models.texts import Texts
+from ..results._track import draw_grid, z_grid
+from ..results.profile import Profile
 from .arrays import profile_of
 from .measurement import _subspace, layers_read_by, prepare_study
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/studies/58_monitoring.ipynb #9573de13
+# %% ../../nbs/studies/58_monitoring.ipynb #d861a23d
 @contextmanager
 def _random_states_kept() -> Iterator[None]:
     python = random.getstate()
     numpy = np.random.get_state()
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     try:
-        with torch.random.fork_rng(
-            devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-        ):
+        with torch.random.fork_rng(devices=devices):
             yield
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+
+# %% ../../nbs/studies/58_monitoring.ipynb #7fc407a0
+def _live_profile(model: Any, texts: Texts, arguments: Mapping[str, Any]) -> Profile:
+    "The profile of a loaded model. `arguments` are the keywords of `monitor`."
+    given = {"device": "cpu"} | dict(arguments)
+    tokenizer = given.pop("tokenizer", None)
+    basis = given.pop("basis", None)
+    options = Options.of(given)
+    options = replace(options, n=options.n or min(200, context_count(texts, options)))
+    with _random_states_kept():
+        handle = ModelHandle(model, options, tokenizer)
+        (states,), options, basis = prepare_study([handle], texts, basis, given.get("k"))
+        options = options._at_width(states.hidden.shape[2])
+        layers = layers_read_by(states, options.readout, options.site)
+        run: dict[str, Any] = {"model": handle.label, "precision": handle.precision}
+        run |= {"texts": states.contexts.source, "text_hash": states.contexts.text_hash}
+        run |= {"settings": {} if basis is None else {"readout": "own basis"}}
+        return profile_of(layers, _subspace(states, options, basis), options, run)
+
+# %% ../../nbs/studies/58_monitoring.ipynb #048c00b1
+def _logs(profile: Profile) -> dict[str, float]:
+    z = profile.table.set_index("layer").z.dropna()
+    by_layer = {f"pga/z_layer_{layer}": float(value) for layer, value in z.items()}
+    return by_layer | {"pga/min_z": float(z.min()), "pga/masked_layers": len(profile.masked)}
 
 
 def monitor(
@@ -50,44 +76,57 @@ def monitor(
     basis: Any = None,
     **options: Any,
 ) -> dict[str, float]:
-    """`pga/z_layer_0` … `pga/z_layer_L`, `pga/min_z` and `pga/masked_layers` of a loaded model, as it is now.
+    """`pga/z_layer_0` … `pga/z_layer_L`, `pga/min_z` and `pga/masked_layers` of a loaded model.
 
-    The options are those of `measure`, with n = 200, and scoring on the CPU so that it takes no GPU memory.
+    The options are those of `measure`, with n = 200, and scoring on the CPU.
     """
-    given = Options.of({"device": "cpu"} | options)
-    given = replace(given, n=given.n or min(200, context_count(texts, given)))
-    with _random_states_kept():
-        (states,), given, basis = prepare_study(
-            [ModelHandle(model, given, tokenizer)], texts, basis, options.get("k")
-        )
-        given = given._at_width(states.hidden.shape[2])
-        profile = profile_of(
-            layers_read_by(states, given.readout, given.site),
-            _subspace(states, given, basis),
-            given,
-            {},
-        )
-    z = profile.table.set_index("layer").z.dropna()
-    by_layer = {f"pga/z_layer_{layer}": float(value) for layer, value in z.items()}
-    return by_layer | {"pga/min_z": float(z.min()), "pga/masked_layers": len(profile.masked)}
+    return _logs(_live_profile(model, texts, options | {"tokenizer": tokenizer, "basis": basis}))
+
+# %% ../../nbs/studies/58_monitoring.ipynb #bcb07a4b
+_STEP_NAMES = ("step", "global_step", "train/global_step", "_step")
 
 
+def _scores_in(entry: Any) -> dict[int, float]:
+    if not isinstance(entry, Mapping):
+        raise PGAError("A history is a list of the dictionaries that pga.monitor gives.")
+    keys = {re.fullmatch(r"(?:.*/)?pga/z_layer_(\d+)", str(key)): z for key, z in entry.items()}
+    return {int(key[1]): float(z) for key, z in keys.items() if key and pd.notna(z)}
+
+
+def _step_of(entry: Mapping[str, Any]) -> float | None:
+    steps = (entry[name] for name in _STEP_NAMES if pd.notna(entry.get(name)))
+    if (step := next(steps, None)) is None:
+        return None
+    try:
+        return int(step) if float(step).is_integer() else float(step)
+    except (TypeError, ValueError):
+        raise PGAError(f"A step must be a number, not {step!r}.") from None
+
+# %% ../../nbs/studies/58_monitoring.ipynb #3067bafd
+def _history_table(history: Any) -> pd.DataFrame:
+    "`step`, `layer` and `z`, from a list of entries or a data frame of them."
+    entries = history.to_dict("records") if isinstance(history, pd.DataFrame) else history
+    scored = [(entry, scores) for entry in entries if (scores := _scores_in(entry))]
+    steps = [_step_of(entry) for entry, _ in scored]
+    if all(step is None for step in steps):
+        steps = list(range(len(steps)))
+    elif None in steps:
+        raise PGAError("Only some of the history's scores have a step. Give each one, or none.")
+    latest = {step: scores for step, (_, scores) in zip(steps, scored, strict=True)}
+    rows = [(step, layer, z) for step, scores in latest.items() for layer, z in scores.items()]
+    table = pd.DataFrame(rows, columns=["step", "layer", "z"])
+    return table.sort_values(["step", "layer"], ignore_index=True)
+
+# %% ../../nbs/studies/58_monitoring.ipynb #a5f499fb
 def plot_history(history: Iterable[Mapping[str, Any]], ax: "Axes | None" = None) -> "Axes":
-    "The step × layer heat map of Figure 4, from `monitor`'s dictionaries with a `step` added to each."
-    from pga_nbdev.results.plots import axes_or_new, draw_heat_map
-    from pga_nbdev.results.theme import theme
+    """The step × layer heat map of Figure 4, from `monitor`'s dictionaries.
 
-    table = pd.DataFrame([dict(entry) for entry in history if "pga/min_z" in entry])
-    if "step" not in table:
+    Each may have a `step`. A callback's `history`, a Trainer's `log_history` and a data frame of
+    either will do.
+    """
+    table = _history_table(history)
+    if table.empty:
         raise PGAError(
-            "The history holds no scores with a step. Keep each as {'step': step, **pga.monitor(...)}."
+            "The history holds no scores. Keep each as {'step': step, **pga.monitor(...)}."
         )
-    grid = (
-        table.set_index("step")
-        .filter(like="pga/z_layer_")
-        .rename(columns=lambda name: int(name.split("_")[-1]))
-    )
-    with theme():
-        ax = axes_or_new(ax)
-        draw_heat_map(grid.T.sort_index(ascending=False).rename_axis("layer"), ax)
-    return ax
+    return draw_grid(z_grid(table), ax)
