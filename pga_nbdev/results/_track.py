@@ -85,7 +85,10 @@ class Track:
         wide = z_grid(self.table).sort_index().T.map(lambda z: "-" if np.isnan(z) else f"{z:+.1f}")
         shown = format_table(self.summary()).join(wide.add_prefix("z_").reset_index(drop=True))
         lines = [self.run.get("model", "A training run"), describe_run(self.run), ""]
-        lines += [shown.to_string(index=False), *(f"Note: {note}" for note in self.notes)]
+        told = self.notes[: len(self.failed) + 10]
+        lines += [shown.to_string(index=False), *(f"Note: {note}" for note in told)]
+        if more := len(self.notes) - len(told):
+            lines.append(f"There are {more} more notes, in .notes and in the JSON.")
         return "\n".join(lines)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":

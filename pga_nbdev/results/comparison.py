@@ -65,6 +65,8 @@ class Comparison:
         ]
 
     def _caption(self) -> str:
+        if not self.paired:
+            return f"{describe_run(self.a.run)}; B's texts: {self.b.run.get('texts')}, unpaired"
         return f"{describe_run(self.a.run)}, {self.resamples} paired resamples"
 
     def __repr__(self) -> str:

@@ -115,8 +115,8 @@ def _measure_each(
             except Exception as error:  # a damaged file or a lack of memory can raise anything
                 known = isinstance(error, PGAError)
                 failed[step] = str(error) if known else f"{place}: {first_line(error)}"
-                if profiles:
-                    note(f"Step {step} failed, and the rest go on. {failed[step]}")
+                if profiles:  # until one has worked, the fault may be in the options
+                    note(f"Step {step} failed. Going on with the rest.")
             bar.update()
     if not profiles:
         raise PGAError(f"No checkpoint could be measured. {next(iter(failed.values()))}")

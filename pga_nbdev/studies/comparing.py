@@ -138,8 +138,8 @@ def _sample_notes(a: Contexts, b: Contexts) -> list[str]:
     shared = len(set(map(tuple, a.ids)) & set(map(tuple, b.ids)))
     if shared or a.text_hash == b.text_hash:
         notes.append(
-            f"{shared or len(a):,} texts are in both samples, but the intervals are those of "
-            "independent ones."
+            f"Texts that are in both samples: {shared or len(a):,}. The intervals take the samples "
+            "to be independent."
         )
     return notes
 
