@@ -1,0 +1,60 @@
+"""The arms of the interventions, and the summaries on which the articles' verdicts rest."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pga_nbdev.method.nulls import null_bases
+from pga_nbdev.paper.complement import commitment_depths
+from pga_nbdev.paper.interventions import _contrast
+from pga_nbdev.paper.lens import _masked_leads
+from pga_nbdev.studies.intervention import _steps
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e5])
+def test_each_arm_has_its_length_and_its_subspace(scale):
+    hidden = scale * np.random.default_rng(0).normal(size=(9, 20))
+    readout, random = null_bases(20, 4, 2, seed=1).astype(float)
+    steps = _steps(hidden, readout, random, seed=0)
+
+    def length(vectors):
+        return np.linalg.norm(vectors, axis=1) / scale
+
+    for arm in ("decoy", "PC1", "random", "long readout part", "long random-subspace part"):
+        assert length(steps[arm]) == pytest.approx(length(steps["target"]), rel=1e-4)
+    for arm in ("short complement part", "short random-subspace part"):
+        assert length(steps[arm]) == pytest.approx(length(steps["readout part"]), rel=1e-4)
+    inside = {"long readout part": readout, "short random-subspace part": random}
+    for arm, basis in inside.items():
+        assert length(steps[arm] @ basis) == pytest.approx(length(steps[arm]), rel=1e-4)
+    for arm, basis in {"short complement part": readout, "random-complement part": random}.items():
+        assert length(steps[arm] @ basis).max() < 1e-4
+
+
+def layers(model, **columns):
+    rows = pd.DataFrame(columns).rename_axis("layer").reset_index()
+    return rows.assign(model=model, last_layer=len(rows) - 1)
+
+
+def test_commitment_is_dated_by_its_last_crossing():
+    wavering = layers("wavering", commitment=[0.1, 0.6, 0.4, 0.8, 1])
+    early = layers("early", commitment=[0.6, 0.7, 1])
+    found = commitment_depths(pd.concat([wavering, early], ignore_index=True))
+    assert found.depth.tolist() == [0.75, 0]
+    assert found.crossing.tolist() == pytest.approx([0.5625, 0])
+
+
+def test_a_masked_layer_is_compared_with_its_own_models_inner_layers():
+    first = layers("first", z=[-9, 4, -5, 8], agreement=[0.9, 0.2, 0.5, 1])
+    second = layers("second", z=[0, -4, 3, -9], agreement=[0, 0.1, 0.7, 1])
+    found = _masked_leads(pd.concat([first, second], ignore_index=True))
+    assert found.layer.tolist() == [2, 1]
+    assert found.lead.tolist() == pytest.approx([0.3, -0.6])
+
+
+def test_the_projection_contrast_reads_the_papers_layers():
+    deep = layers("deep", kl=np.arange(25), agreement=np.arange(25) / 100).assign(width=1024)
+    wide = layers("wide", kl=np.arange(17), agreement=np.arange(17) / 100).assign(width=2048)
+    found = _contrast(pd.concat([deep, wide], ignore_index=True).assign(arm="readout"))
+    assert (found.kl_middle[0], *found.kl_late) == (8, 21, 14)
+    assert found.agreement_lead.tolist() == pytest.approx([0.07, 0])
