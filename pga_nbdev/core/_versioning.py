@@ -40,6 +40,5 @@ def deriving_for(version: int) -> Iterator[None]:
 
 def versioned(key: str) -> str:
     "The cache key of a derived entry, given the `key` of its inputs."
-    return hashlib.sha256(f"{code_version()} {_analysis_version.get()} {key}".encode()).hexdigest()[
-        :32
-    ]
+    whole = f"{code_version()} {_analysis_version.get()} {key}"
+    return hashlib.sha256(whole.encode()).hexdigest()[:32]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .errors import PGAError, first_line
 
-# %% ../../nbs/core/02_arrays.ipynb #a10b0708
+# %% ../../nbs/core/02_arrays.ipynb #283ed722
 Array = NDArray[Any]
 
 
@@ -23,18 +23,19 @@ def _from_torch(value: Any) -> Any:
     if not hasattr(value, "detach"):
         return value
     value = value.detach().cpu()
-    return (
-        value.float() if value.is_floating_point() and value.element_size() < 4 else value
-    ).numpy()
+    if value.is_floating_point() and value.element_size() < 4:
+        value = value.float()
+    return value.numpy()
 
-
+# %% ../../nbs/core/02_arrays.ipynb #8dfd55e6
 def as_array(value: Any, name: str, shapes: dict[int, str]) -> Array:
     "`value` as a finite, real numpy array. `shapes` describes each allowed number of axes."
     if isinstance(value, str):
         raise PGAError(f"{name} must be an array, not a string. Read a file with numpy.load first.")
     if any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value])):
         raise PGAError(
-            f"{name} is a masked array, whose hidden values would be scored. Drop or fill them first."
+            f"{name} is a masked array, whose hidden values would be scored. "
+            "Drop or fill them first."
         )
     try:
         array = np.asarray(_from_torch(value))
@@ -68,15 +69,13 @@ def _states_and_unembedding(states: Any, unembedding: Any) -> tuple[Array, Array
     unembedding = as_array(unembedding, "unembedding", {2: "(vocab, d)"})
     _, n, width = states.shape
     if unembedding.shape[1] != width:
-        wrong = (
-            "unembedding"
-            if len(unembedding) == width
-            else "states"
-            if n == unembedding.shape[1]
-            else ""
-        )
+        hint = ""
+        if len(unembedding) == width:
+            hint = " Is `unembedding` transposed?"
+        elif n == unembedding.shape[1]:
+            hint = " Is `states` transposed?"
         raise PGAError(
-            f"The states have width {width}, so the unembedding must have shape (vocab, {width}), not "
-            f"{unembedding.shape}." + (f" Is `{wrong}` transposed?" if wrong else "")
+            f"The states have width {width}, so the unembedding must have shape (vocab, {width}), "
+            f"not {unembedding.shape}.{hint}"
         )
     return states, unembedding

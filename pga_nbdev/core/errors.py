@@ -31,7 +31,8 @@ def require(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise PGAError(
-            f"This needs {module}, from the '{extra}' extra. In the repository, run: pip install \".[{extra}]\""
+            f"This needs {module}, from the '{extra}' extra. "
+            f'In the repository, run: pip install ".[{extra}]"'
         ) from error
 
 # %% ../../nbs/core/00_errors.ipynb #f8dab0a4
@@ -39,7 +40,7 @@ def note(message: str) -> None:
     "Tell the user something that bears on the result."
     logging.getLogger("pga_nbdev").warning(message)
 
-
+# %% ../../nbs/core/00_errors.ipynb #4d6fb19e
 _open_bars: list[Any] = []
 
 
@@ -51,27 +52,23 @@ def progress_bar(total: int, description: str, unit: str = "it") -> Iterator[Any
         "smoothing": 0.05,
         "leave": False,
     }
-    with tqdm(
-        total=total,
-        desc=description,
-        unit=unit,
-        delay=2,
-        **look,
-        **{"disable": True} if _open_bars else {},
-    ) as bar:
+    if _open_bars:
+        look["disable"] = True
+    with tqdm(total=total, desc=description, unit=unit, delay=2, **look) as bar:
         _open_bars.append(description)
         try:
             yield bar
         finally:
             _open_bars.remove(description)
 
-
+# %% ../../nbs/core/00_errors.ipynb #491e1291
 def first_line(error: BaseException) -> str:
     "The gist of another library's exception, for use inside a message of ours."
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 # %% ../../nbs/core/00_errors.ipynb #81700880
 _ARRAY_ROUTE = (
-    "For another kind of model, such as an encoder or a vision model, take its states yourself and pass them with a "
-    "readout to pga.subspace_pga or pga.diagnose: the manual's Python page has the recipe."
+    "For another kind of model, such as an encoder or a vision model, take its states yourself "
+    "and pass them with a readout to pga.subspace_pga or pga.diagnose: "
+    "the manual's Python page has the recipe."
 )

@@ -16,7 +16,7 @@ from typing import Any
 
 from .errors import PGAError
 
-# %% ../../nbs/core/03_files.ipynb #3140e0e2
+# %% ../../nbs/core/03_files.ipynb #c6fa951f
 def _printable(text: str) -> str:
     "`text` with any byte of a file name that is not UTF-8 spelt out, as in caf\\xe9."
     return re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", text)
@@ -30,12 +30,21 @@ def writing_to(place: Path) -> Iterator[None]:
     except OSError as error:
         raise PGAError(
             f"Cannot write to {place}: {error.strerror or error}. Earlier results are untouched. "
-            "Free some space or choose another folder (--out for results, PGA_CACHE or --no-cache for states)."
+            "Free some space or choose another folder "
+            "(--out for results, PGA_CACHE or --no-cache for states)."
         ) from error
+
+# %% ../../nbs/core/03_files.ipynb #b14d819c
+def _write_through(path: Path, content: bytes | str) -> None:
+    "Write a file, and return only when it is on the disk."
+    with path.open("wb") as file:
+        file.write(_printable(content).encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def write_files(folder: Path, files: Mapping[str, bytes | str]) -> None:
-    "Write `files` into `folder`. None is replaced until all are on disk. A name may start with a sub-folder."
+    "Write `files` into `folder` or its sub-folders. None is replaced until all are on disk."
     if os.path.isfile(folder):
         raise PGAError(f"Cannot write to {folder}: it is a file, and a folder is needed.")
     staged = {name: folder / f".{uuid.uuid4().hex}.tmp" for name in files}
@@ -43,12 +52,7 @@ def write_files(folder: Path, files: Mapping[str, bytes | str]) -> None:
         with writing_to(folder):
             folder.mkdir(parents=True, exist_ok=True)
             for name, content in files.items():
-                with staged[name].open("wb") as file:
-                    file.write(
-                        _printable(content).encode() if isinstance(content, str) else content
-                    )
-                    file.flush()
-                    os.fsync(file.fileno())
+                _write_through(staged[name], content)
             for name in files:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 if (folder / name).is_dir():
@@ -60,15 +64,12 @@ def write_files(folder: Path, files: Mapping[str, bytes | str]) -> None:
             with suppress(OSError):
                 temporary.unlink()
 
-
+# %% ../../nbs/core/03_files.ipynb #6a21fa45
 def check_writable(folder: Path) -> None:
     "Fail now, not after the work, if results cannot go to `folder`. Creates nothing."
     whole = os.fsencode(folder.absolute())
-    if (
-        b"\0" in whole
-        or len(whole) > 3800
-        or max(len(os.fsencode(part)) for part in folder.absolute().parts) > 255
-    ):
+    longest_part = max(len(os.fsencode(part)) for part in folder.absolute().parts)
+    if b"\0" in whole or len(whole) > 3800 or longest_part > 255:
         raise PGAError(
             f"Cannot write to {str(folder)[:60]!r}…: the name is too long or not valid. "
             "The limits are 255 bytes for a folder's name and 3,800 for the whole path."

@@ -14,10 +14,21 @@ from typing import Any, Self
 
 from .errors import PGAError
 
-# %% ../../nbs/core/01_options.ipynb #d02e6204
+# %% ../../nbs/core/01_options.ipynb #de10faef
 MIN_CONTEXTS = 4
 MAX_CONTEXTS = 20_000
 MASKED_BELOW = -3.0  # an inner layer with a lower z counts as masked
+_LEAST = {
+    "min_tokens": 1,
+    "max_tokens": 1,
+    "k": 1,
+    "ccr": 0,
+    "n_null": 2,
+    "seed": 0,
+    "bootstrap": 0,
+    "fisher_n": 1,
+    "fisher_tokens": 2,
+}
 _MOST = {"n_null": 100_000, "bootstrap": 10_000}
 _MAX_NULL_BYTES = 8 * 10**9
 CHOICES = {
@@ -27,7 +38,7 @@ CHOICES = {
     "precision": ("float32", "mixed", "bfloat16"),
 }
 
-
+# %% ../../nbs/core/01_options.ipynb #0e0b5161
 _SCORING = (
     "k",
     "ccr",
@@ -41,7 +52,7 @@ _SCORING = (
     "fisher_tokens",
 )
 
-
+# %% ../../nbs/core/01_options.ipynb #9a19e1d5
 def whole_number(name: str, value: Any, least: int) -> int:
     "`value` as an int, which must be `least` or more."
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
@@ -53,21 +64,21 @@ def check_count(n: int) -> None:
     "Refuse a number of contexts that cannot be scored."
     if n < MIN_CONTEXTS:
         raise PGAError(
-            f"Too few rows: comparing distances takes at least {MIN_CONTEXTS} contexts, and there are {n}."
+            f"Too few rows: comparing distances takes at least {MIN_CONTEXTS} contexts, "
+            f"and there are {n}."
         )
     if n > MAX_CONTEXTS:
         raise PGAError(
-            f"n = {n:,} is above the limit of {MAX_CONTEXTS:,} contexts. Every pair is ranked, so time and memory "
-            f"grow with n²: this would be {n * (n - 1) // 2:,} pairs a layer. Use a sample."
+            f"n = {n:,} is above the limit of {MAX_CONTEXTS:,} contexts. Every pair is ranked, "
+            f"so time and memory grow with n²: this would be {n * (n - 1) // 2:,} pairs a layer. "
+            "Use a sample."
         )
 
-# %% ../../nbs/core/01_options.ipynb #254ed9a9
+# %% ../../nbs/core/01_options.ipynb #f28bfa31
 def _parse_layers(layers: str | int | Iterable[int]) -> tuple[int, ...]:
     if isinstance(layers, str):
-        spans = [
-            re.fullmatch(r"\s*(\d{1,4})\s*(?:-\s*(\d{1,4})\s*)?", part)
-            for part in layers.split(",")
-        ]
+        pattern = r"\s*(\d{1,4})\s*(?:-\s*(\d{1,4})\s*)?"
+        spans = [re.fullmatch(pattern, part) for part in layers.split(",")]
         ranges = [
             range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans
         ]
@@ -82,7 +93,7 @@ def _parse_layers(layers: str | int | Iterable[int]) -> tuple[int, ...]:
         raise PGAError("layers is empty. Leave it out to score every layer.")
     return chosen
 
-
+# %% ../../nbs/core/01_options.ipynb #4c8880a7
 def _check_encoding(name: Any) -> None:
     try:
         "a".encode(name)
@@ -109,7 +120,65 @@ def _parse_position(position: Any) -> str | int:
         raise PGAError(f"position must be last, random or a token index, not {position!r}.")
     return int(position)
 
-# %% ../../nbs/core/01_options.ipynb #34dd4192
+# %% ../../nbs/core/01_options.ipynb #aa94066a
+def _plain_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    "The options that can be spelt in several ways, each in its one plain form."
+    counts = [name for name in _LEAST if name != "k" or not _is_fraction(given["k"])]
+    plain: dict[str, Any] = {name: whole_number(name, given[name], _LEAST[name]) for name in counts}
+    plain |= {"position": _parse_position(given["position"]), "device": str(given["device"])}
+    for name, most in _MOST.items():
+        if plain[name] > most:
+            raise PGAError(
+                f"{name} is above the limit of {most:,}. Time grows with it, and 1,000 is plenty."
+            )
+    for name in ("distinct", "trust_remote_code", "cache", "generation_prompt"):
+        if given[name] not in (True, False):
+            raise PGAError(f"{name} must be True or False, not {given[name]!r}.")
+        plain[name] = bool(given[name])
+    if given["layers"] is not None:
+        plain["layers"] = _parse_layers(given["layers"])
+    if given["n"] is not None:
+        plain["n"] = whole_number("n", given["n"], 1)
+        if plain["n"] > MAX_CONTEXTS:
+            check_count(plain["n"])
+    return plain
+
+# %% ../../nbs/core/01_options.ipynb #1e6cea50
+def _check_choices(given: Mapping[str, Any]) -> None:
+    for name, choices in CHOICES.items():
+        if given[name] not in choices:
+            raise PGAError(f"{name} must be one of {', '.join(choices)}, not {given[name]!r}.")
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", given["device"]):
+        raise PGAError(f"device must be auto, cpu, cuda or cuda:N, not {given['device']!r}.")
+    if given["encoding"] is not None:
+        _check_encoding(given["encoding"])
+    if given["bootstrap"] == 1:
+        raise PGAError("bootstrap needs at least 2 resamples. Use 0 for none.")
+    position = given["position"]
+    longest = given["max_tokens"]
+    if isinstance(position, int) and not -longest <= position < longest:
+        raise PGAError(f"position {position} is outside contexts cut at max_tokens = {longest}.")
+
+# %% ../../nbs/core/01_options.ipynb #f4da29df
+def _check_sizes(k: int, ccr: int, n_null: int, n: int, width: int) -> None:
+    check_count(n)
+    if k >= width:
+        raise PGAError(
+            f"k must be between 1 and d − 1 = {width - 1}, and is {k}: a subspace as wide as "
+            f"the states keeps every distance. Try k = {max(1, width // 10)}."
+        )
+    if ccr > (most := min(n - 1, width) - 2):
+        raise PGAError(
+            f"ccr = {ccr} leaves nothing to measure in {n} states of width {width}. "
+            + (f"Use {most} at most." if most >= 0 else "The states are too narrow.")
+        )
+    if n_null > (fitting := _MAX_NULL_BYTES // (4 * k * width)):
+        raise PGAError(
+            f"n_null = {n_null:,} subspaces of {k} × {width} are above the limit of "
+            f"{_MAX_NULL_BYTES // 10**9} GB. Use {fitting:,} at most."
+        )
+
+# %% ../../nbs/core/01_options.ipynb #2eee704e
 @dataclass(frozen=True)
 class Options:
     "The options of a measurement. Making one checks all that can be checked without the model."
@@ -140,57 +209,9 @@ class Options:
     generation_prompt: bool = False
 
     def __post_init__(self) -> None:
-        least = {
-            "min_tokens": 1,
-            "max_tokens": 1,
-            "k": 1,
-            "ccr": 0,
-            "n_null": 2,
-            "seed": 0,
-            "bootstrap": 0,
-        }
-        least |= {"fisher_n": 1, "fisher_tokens": 2}
-        if _is_fraction(self.k):
-            del least["k"]
-        clean: dict[str, Any] = {
-            name: whole_number(name, getattr(self, name), low) for name, low in least.items()
-        }
-        clean |= {"position": _parse_position(self.position), "device": str(self.device)}
-        for name, most in _MOST.items():
-            if clean[name] > most:
-                raise PGAError(
-                    f"{name} is above the limit of {most:,}. Time grows with it, and 1,000 is plenty."
-                )
-        for name in ("distinct", "trust_remote_code", "cache", "generation_prompt"):
-            if getattr(self, name) not in (True, False):
-                raise PGAError(f"{name} must be True or False, not {getattr(self, name)!r}.")
-            clean[name] = bool(getattr(self, name))
-        if self.layers is not None:
-            clean["layers"] = _parse_layers(self.layers)
-        if self.n is not None:
-            clean["n"] = whole_number("n", self.n, 1)
-            if self.n > MAX_CONTEXTS:
-                check_count(self.n)
-        for name, value in clean.items():
+        for name, value in _plain_values(vars(self)).items():
             object.__setattr__(self, name, value)
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise PGAError(
-                    f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}."
-                )
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
-            raise PGAError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}.")
-        if self.encoding is not None:
-            _check_encoding(self.encoding)
-        if self.bootstrap == 1:
-            raise PGAError("bootstrap needs at least 2 resamples. Use 0 for none.")
-        if (
-            isinstance(self.position, int)
-            and not -self.max_tokens <= self.position < self.max_tokens
-        ):
-            raise PGAError(
-                f"position {self.position} is outside contexts cut at max_tokens = {self.max_tokens}."
-            )
+        _check_choices(vars(self))
 
     @classmethod
     def of(cls, given: Mapping[str, Any], *, ignore: Iterable[str] = ()) -> Self:
@@ -212,25 +233,10 @@ class Options:
         return replace(self, k=max(1, round(self.k * width))) if self.k < 1 else self
 
     def check_shape(self, n_states: int, n: int, width: int) -> list[int]:
-        "Check the options against states of shape (n_states, n, width), and give the layers to score."
+        "Check the options against states (n_states, n, width), and give the layers to score."
         if self.k < 1:
             return self._at_width(width).check_shape(n_states, n, width)
-        check_count(n)
-        if self.k >= width:
-            raise PGAError(
-                f"k must be between 1 and d − 1 = {width - 1}, and is {self.k}: a subspace as wide as the states "
-                f"keeps every distance. Try k = {max(1, width // 10)}."
-            )
-        if self.ccr > (most := min(n - 1, width) - 2):
-            raise PGAError(
-                f"ccr = {self.ccr} leaves nothing to measure in {n} states of width {width}. "
-                + (f"Use {most} at most." if most >= 0 else "The states are too narrow.")
-            )
-        if self.n_null > (fitting := _MAX_NULL_BYTES // (4 * self.k * width)):
-            raise PGAError(
-                f"n_null = {self.n_null:,} subspaces of {self.k} × {width} are above the limit of "
-                f"{_MAX_NULL_BYTES // 10**9} GB. Use {fitting:,} at most."
-            )
+        _check_sizes(self.k, self.ccr, self.n_null, n, width)
         first = 0 if self.site == "resid" else 1
         layers = list(range(first, n_states) if self.layers is None else _parse_layers(self.layers))
         if not layers or layers[0] < first:

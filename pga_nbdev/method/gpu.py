@@ -15,7 +15,7 @@ from ..core.devices import in_batches
 from ._analytic import Moments, analytic_null
 from .kernel import merge_equal
 
-# %% ../../nbs/method/15_gpu.ipynb #4235ae92
+# %% ../../nbs/method/15_gpu.ipynb #13eca295
 def _batch_size(device: str, bytes_each: int) -> int:
     "How many items fit in half of a GPU's free memory, or in 256 MB on the CPU."
     room = torch.cuda.mem_get_info(device)[0] // 2 if device.startswith("cuda") else 1 << 28
@@ -31,7 +31,7 @@ def _ranks(values: Tensor, weights: Tensor) -> Tensor:
     middle = (below.gather(1, first) + below.gather(1, last)) / (2 * weights.sum()) - 0.5
     return torch.empty_like(values).scatter_(1, order, middle)
 
-
+# %% ../../nbs/method/15_gpu.ipynb #4ff60673
 class TorchGeometry:
     "`Geometry`, on a torch device."
 
@@ -71,9 +71,12 @@ class TorchGeometry:
             list(in_batches(batch, len(bases), _batch_size(self._device, 96 * len(self._weights))))
         )
 
-# %% ../../nbs/method/15_gpu.ipynb #ccee2e38
+# %% ../../nbs/method/15_gpu.ipynb #1d855166
 def permuted_products(matrix: Array, other: Array, orders: Array, device: str) -> Array:
-    "Σ_{i<j} matrix[order[i], order[j]] · other[i, j] for each order, given symmetric matrices with zero diagonals."
+    """Σ_{i<j} matrix[order[i], order[j]] · other[i, j] for each order.
+
+    Both matrices are symmetric, with zero diagonals.
+    """
     a, b = (torch.as_tensor(values, device=device).double() for values in (matrix, other))
 
     def batch(start: int, stop: int) -> Array:
@@ -84,7 +87,7 @@ def permuted_products(matrix: Array, other: Array, orders: Array, device: str) -
         list(in_batches(batch, len(orders), _batch_size(device, 24 * matrix.size)))
     )
 
-
+# %% ../../nbs/method/15_gpu.ipynb #90036cd9
 def mixture_entropies(probabilities: Array, device: str) -> Array:
     "The entropy of the even mixture of each pair of rows, in `pdist` order."
     rows = torch.as_tensor(probabilities, device=device)

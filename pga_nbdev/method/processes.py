@@ -13,14 +13,13 @@ import numpy as np
 
 from ..core.arrays import Array
 
-# %% ../../nbs/method/24_processes.ipynb #7865bfd5
+# %% ../../nbs/method/24_processes.ipynb #4fe1db12
 def _draw(probabilities: Array, rng: np.random.Generator) -> Array:
     "One index from each row."
-    return np.asarray(
-        (probabilities.cumsum(1)[:, :-1] < rng.random((len(probabilities), 1))).sum(1)
-    )
+    chance = rng.random((len(probabilities), 1))
+    return np.asarray((probabilities.cumsum(1)[:, :-1] < chance).sum(1))
 
-
+# %% ../../nbs/method/24_processes.ipynb #180b0c03
 @dataclass(frozen=True, eq=False)
 class HiddenMarkov:
     "A hidden Markov model that starts in a uniformly random state."
@@ -56,12 +55,12 @@ class HiddenMarkov:
         "The exact distribution of the next symbol, (count, symbols)."
         return np.asarray(self.beliefs(sequences) @ self.transition @ self.emission)
 
-
+# %% ../../nbs/method/24_processes.ipynb #7b790b9e
 def simplex_points(beliefs: Array) -> Array:
     "Beliefs over three states as points in a triangle, (count, 2)."
     return np.asarray(beliefs @ np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]]))
 
-# %% ../../nbs/method/24_processes.ipynb #7b790b9e
+# %% ../../nbs/method/24_processes.ipynb #4a8f8709
 @dataclass(frozen=True, eq=False)
 class MarkovChain:
     "A chain whose next symbol depends on the last `order`."
@@ -76,9 +75,8 @@ class MarkovChain:
 
     def histories(self, sequences: Array) -> Array:
         "The last `order` symbols of each sequence, as one number."
-        return np.asarray(
-            sequences[:, -self.order :] @ self.table.shape[1] ** np.arange(self.order)
-        )
+        place_values = self.table.shape[1] ** np.arange(self.order)
+        return np.asarray(sequences[:, -self.order :] @ place_values)
 
     def sample(self, count: int, length: int, rng: np.random.Generator) -> Array:
         "Sequences of symbols, (count, length)."
