@@ -168,7 +168,7 @@ def _tables(slope: Array, curvature: Array, noise: Noise, width: int, total: flo
     linear = (slope + curvature * cosine / width) / np.maximum(1 - cosine**2, 1e-3)
     tables = np.stack([linear, curvature]) / total
     tables[:, 0] = 0
-    return tables
+    return np.asarray(tables)
 
 # %% ../../nbs/method/26_analytic.ipynb #e21883ba
 def null_of_cosines(

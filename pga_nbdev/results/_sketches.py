@@ -68,7 +68,8 @@ def draw_cloud(ax: Axes, states: Array, word: Array, plane: Array, **look: Any) 
         shadows = on_page(states[chosen] @ plane @ plane.T)
         stems = np.stack([points, shadows]).transpose(2, 0, 1)
         ax.plot(*stems, color=GREY, linewidth=0.4, alpha=0.6, zorder=order - 0.5)
-        ax.scatter(*points.T, c=COLOURS[word[chosen]], s=13, linewidths=0, zorder=order)
+        colours = COLOURS[word[chosen]]
+        ax.scatter(points[:, 0], points[:, 1], c=colours, s=13, linewidths=0, zorder=order)
 
 # %% ../../nbs/results/48_sketches.ipynb #19c39d48
 def draw_arrow(ax: Axes, vector: Array, label: str, colour: str = INK) -> None:
@@ -92,7 +93,7 @@ def draw_arrow(ax: Axes, vector: Array, label: str, colour: str = INK) -> None:
 def draw_shadow(ax: Axes, points: Array, word: Array, colour: str = BLUE, size: Any = 13) -> None:
     "Points (n, 2), as they lie in a plane that is seen face on."
     reach = max(1.7, 1.1 * np.abs(points).max())
-    ax.scatter(*points.T, c=COLOURS[word], s=size, linewidths=0)
+    ax.scatter(points[:, 0], points[:, 1], c=COLOURS[word], s=size, linewidths=0)
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xticks=[], yticks=[])
     ax.set_facecolor((colour, 0.1))
     ax.spines[:].set_visible(False)
