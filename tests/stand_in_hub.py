@@ -1,4 +1,7 @@
-"""A model hub on loopback that serves folders: root/OWNER/NAME/REVISION. A name that contains "gated" is refused."""
+"""A hub on loopback that serves folders: root/OWNER/NAME/REVISION, and the same in root/datasets.
+
+A name that contains "gated" is listed, as on the real hub, and its files are refused.
+"""
 
 import hashlib
 import json
@@ -7,6 +10,12 @@ import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+_ROUTE = re.compile(
+    r"(?:/api)?(?:/models|/(datasets))?/([^/]+/[^/]+)"
+    r"(?:/(revision|tree|resolve|paths-info)/([^/]+)/?(.*))?"
+)
 
 
 def _sha1(content):
@@ -16,12 +25,9 @@ def _sha1(content):
 def _describe(file):
     content = file.read_bytes()
     entry = {"type": "file", "path": file.name, "size": len(content), "oid": _sha1(content)}
-    if file.suffix == ".safetensors":
-        entry["lfs"] = {
-            "oid": hashlib.sha256(content).hexdigest(),
-            "size": len(content),
-            "pointerSize": 130,
-        }
+    if file.suffix in (".safetensors", ".bin", ".parquet"):
+        digest = hashlib.sha256(content).hexdigest()
+        entry["lfs"] = {"oid": digest, "size": len(content), "pointerSize": 130}
     return entry
 
 
@@ -30,58 +36,91 @@ class _Hub(BaseHTTPRequestHandler):
         pass
 
     def _send(self, status, body=b"{}", **headers):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(body)
 
+    def _send_file(self, file, commit):
+        entry = _describe(file)
+        content = file.read_bytes()
+        headers = {"ETag": entry.get("lfs", entry)["oid"], "X_Repo_Commit": commit}
+        if self.command == "GET":
+            self.server.fetched.append(file.name)
+        if wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
+            end = int(wanted[2] or len(content)) + 1
+            return self._send(206, content[int(wanted[1]) : end], **headers)
+        return self._send(200, content, **headers)
+
     def do_GET(self):
-        pattern = r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?"
-        found = re.fullmatch(pattern, self.path.split("?")[0])
-        if not found or not (self.server.root / found[1]).is_dir():
-            gated = found and "gated" in found[1]
-            return self._send(
-                403 if gated else 404, X_Error_Code="GatedRepo" if gated else "RepoNotFound"
-            )
-        repo, action, revision, name = found.groups()
-        commits = {_sha1(str(path).encode()): path for path in (self.server.root / repo).iterdir()}
-        commit = next(
-            (sha for sha, path in commits.items() if (revision or "main") in (sha, path.name)), None
-        )
-        if commit is None:
+        form = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        if not self.path.startswith("/"):  # meant for another host, and sent here as to a proxy
+            return self._send(404)
+        path = unquote(urlsplit(self.path).path)
+        self.server.requests.append(path)
+        if fault := self.server.fault(path):
+            return self._send(fault[0], **fault[1])
+        found = _ROUTE.fullmatch(path)
+        kind, repo, action, revision, name = found.groups("") if found else [""] * 5
+        home = self.server.root / kind / repo
+        if "gated" in repo and (action == "resolve" or not home.is_dir()):
+            return self._send(403, X_Error_Code="GatedRepo")
+        if not found or not home.is_dir():
+            return self._send(404, X_Error_Code="RepoNotFound")
+        commits = {self.server.commit(folder): folder for folder in home.iterdir()}
+        named = (sha for sha, path in commits.items() if (revision or "main") in (sha, path.name))
+        if (commit := next(named, None)) is None:
             return self._send(404, X_Error_Code="RevisionNotFound")
         files = {file.name: file for file in commits[commit].iterdir()}
-        if action == "tree":
-            return self._send(
-                200, json.dumps([_describe(file) for file in files.values()]).encode()
-            )
-        if action != "resolve":
-            info = {"id": repo, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
-            return self._send(200, json.dumps(info).encode())
-        if name not in files:
+        if action == "paths-info":
+            asked = parse_qs(form).get("paths", [])
+            return self._send(200, [_describe(files[name]) for name in asked if name in files])
+        if action == "tree" and not name:
+            return self._send(200, [_describe(file) for file in files.values()])
+        if action in ("", "revision"):
+            siblings = [{"rfilename": name} for name in files]
+            return self._send(200, {"id": repo, "sha": commit, "siblings": siblings})
+        if action == "tree" or name not in files:
             return self._send(404, X_Error_Code="EntryNotFound", X_Repo_Commit=commit)
-        entry = _describe(files[name])
-        self.server.fetched.append(name if self.command == "GET" else "")
-        return self._send(
-            200, files[name].read_bytes(), ETag=entry.get("lfs", entry)["oid"], X_Repo_Commit=commit
-        )
+        return self._send_file(files[name], commit)
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
 
 
 @contextmanager
 def stand_in_hub(root):
-    """Gives the server, whose `env` points a new process at it and whose `fetched` lists the files that it sent."""
+    """Gives the server. Its `env` points a new process at it, and at nothing else.
+
+    `requests` lists the paths that were asked for, and `fetched` the files that were sent. Set
+    `fault` to a function from a path to None, or to the (status, headers) to answer with.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Hub) as server:
-        server.root, server.fetched = root, []
-        server.env = os.environ | {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HOME": f"{root}-home",
-        }
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.root = root
+        server.fetched = []
+        server.requests = []
+        server.fault = lambda path: None
+        server.commit = lambda folder: _sha1(str(folder).encode())
+        server.handle_error = lambda *_: None  # a client that was killed
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        routes = {"http_proxy": server.url, "https_proxy": server.url, "no_proxy": "127.0.0.1"}
+        server.env = os.environ | routes | {name.upper(): url for name, url in routes.items()}
+        server.env |= {"HF_ENDPOINT": server.url, "HF_HOME": f"{root}-home"}
+        server.env |= {"HF_UPDATE_DOWNLOAD_COUNTS": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield server
         finally:
             server.shutdown()
+
+
+def serve_texts(root, name, split, **columns):
+    """Put a data set of one parquet file on the hub."""
+    import pandas as pd
+
+    folder = root / "datasets" / name / "main"
+    folder.mkdir(parents=True)
+    (folder / "README.md").write_text("A stand-in.\n")
+    pd.DataFrame(columns).to_parquet(folder / f"{split}.parquet")

@@ -45,12 +45,23 @@ def _reproduce(
         typer.Option(help="Where results go.", metavar="DIR", show_default="runs/PROFILE"),
     ] = None,
     executor: Annotated[str, typer.Option(help="inline, local or slurm.")] = "inline",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and stop.")] = False,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Print the plan, with its disk, memory and time, and stop."),
+    ] = False,
+    fetch: Annotated[
+        bool, typer.Option("--fetch", help="Download all that the run needs, and stop.")
+    ] = False,
+    drop_weights: Annotated[
+        bool,
+        typer.Option("--drop-weights", help="Delete each new download once its states are cached."),
+    ] = False,
 ) -> None:
     "Regenerate the paper's figures and tables."
     from pga_nbdev.app.runner import reproduce
 
     overrides = {"texts": texts, "probe.texts": ag_news, "device": device, "precision": precision}
     given = {key: value for key, value in overrides.items() if value is not None}
-    if reproduce(profile, settings, only or (), models or (), given, out, executor, dry_run):
+    choices = (profile, settings, only or (), models or (), given, out, executor)
+    if reproduce(*choices, dry_run, fetch, drop_weights):
         raise typer.Exit(1)

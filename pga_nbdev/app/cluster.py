@@ -9,29 +9,18 @@ __all__ = ['Step', 'check_executor', 'run_round']
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
+from ..core.devices import _describe_device
 from ..core.errors import PGAError, first_line, note, require
 from ..core.files import writing_to
 from ..core.settings import Settings
+from ..models._hub import ANSWERS
 
 # %% ../../nbs/app/93_cluster.ipynb #046e99e0
 Step = Callable[[], str | None]  # gives None, or what went wrong
-_TRIES = 3
-
-
-class _Resumable:
-    "A step that submitit queues again when it is interrupted."
-
-    def __init__(self, step: Step):
-        self.step = step
-
-    def __call__(self) -> str | None:
-        return self.step()
-
-    def checkpoint(self) -> Any:
-        return require("submitit", "paper").helpers.DelayedSubmission(self)
 
 
 def check_executor(executor: str) -> None:
@@ -40,84 +29,118 @@ def check_executor(executor: str) -> None:
         raise PGAError(f"executor must be inline, local or slurm, not {executor!r}.")
     if executor == "slurm" and not shutil.which("sbatch"):
         raise PGAError(
-            "There is no sbatch on this machine. Run from a Slurm login node, or use --executor inline."
+            "There is no sbatch on this machine. "
+            "Run from a Slurm login node, or use --executor inline."
         )
 
+# %% ../../nbs/app/93_cluster.ipynb #91cc4fb5
+class _Resumable:
+    "A step that submitit queues again when it is interrupted."
 
+    def __init__(self, step: Step, executor: str, device: str):
+        self.step = step
+        self.device = device
+        names = [ANSWERS, *["CUDA_VISIBLE_DEVICES"] * (executor == "local")]
+        self.variables = {name: os.environ.get(name) for name in names}
+
+    def __call__(self) -> str | None:
+        for name, value in self.variables.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+        try:
+            note(f"Device: {_describe_device(self.device)}")
+        except PGAError as error:
+            return str(error)
+        return self.step()
+
+    def checkpoint(self) -> Any:
+        return require("submitit", "paper").helpers.DelayedSubmission(self)
+
+# %% ../../nbs/app/93_cluster.ipynb #2cbcc688
 def _submitter(executor: str, settings: Settings, model: str, folder: Path) -> Any:
     submitit = require("submitit", "paper")
-    gpus, cpus, memory, minutes = (
-        settings.numbers(f"slurm_{key}", model=model)[0]
-        for key in ("gpus", "cpus", "memory_gb", "minutes")
-    )
-    if executor == "slurm":
-        submitter = submitit.AutoExecutor(folder, cluster="slurm", slurm_max_num_timeout=20)
-        wanted = {
-            "slurm_partition": settings.get("slurm_partition", model=model),
-            "gpus_per_node": gpus,
-        }
-        submitter.update_parameters(
-            name="pga", cpus_per_task=cpus, mem_gb=memory, **{k: v for k, v in wanted.items() if v}
-        )
-    else:
+
+    def number(key: str) -> int:
+        return settings.numbers(f"slurm_{key}", model=model)[0]
+
+    if executor == "local":
         submitter = submitit.LocalExecutor(folder, max_num_timeout=20)
-        visible = [
-            int(gpu)
-            for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")
-            if gpu.isdecimal()
-        ]
-        submitter.update_parameters(
-            visible_gpus=visible, gpus_per_node=len(visible)
-        )  # or it would hide them
-    submitter.update_parameters(timeout_min=minutes)
+        submitter.update_parameters(timeout_min=number("minutes"))
+        return submitter
+    wanted = {
+        "name": "pga",
+        "timeout_min": number("minutes"),
+        "mem_gb": number("memory_gb"),
+        "gpus_per_node": number("gpus"),
+        "cpus_per_task": number("cpus"),
+        "slurm_srun_args": [f"--cpus-per-task={number('cpus')}"],
+        "slurm_partition": settings.get("slurm_partition", model=model),
+    }
+    submitter = submitit.AutoExecutor(folder, cluster="slurm", slurm_max_num_timeout=20)
+    submitter.update_parameters(**{key: value for key, value in wanted.items() if value})
     return submitter
 
+# %% ../../nbs/app/93_cluster.ipynb #3c3ef35e
+_TRIES = 3
 
-def _announced(name: str, step: Step) -> str | None:
-    note(f"Running {name}")
-    return step()
+
+def _submit(name: str, step: Step, executor: str, settings: Settings, folder: Path) -> Any:
+    model = name.partition("@")[0]
+    try:
+        with writing_to(folder):
+            work = _Resumable(step, executor, settings.get("device", model=model))
+            job = _submitter(executor, settings, model, folder).submit(work)
+    except require("submitit.core.utils", "paper").FailedJobError as error:
+        raise PGAError(
+            f"Slurm refused the job: {first_line(error)} Check the profile's slurm_ settings."
+        ) from error
+    note(f"Submitted {name} as job {job.job_id}")
+    return job
+
+
+def _wait(name: str, jobs: dict[str, Any], submit: Callable[[str], Any]) -> str | None:
+    "The outcome of a step. `jobs` holds those that are under way."
+    errors = require("submitit.core.utils", "paper")
+    for _ in range(_TRIES):
+        job = jobs[name] = jobs.get(name) or submit(name)
+        try:
+            return job.result()  # type: ignore[no-any-return]
+        except errors.FailedJobError:
+            break
+        except errors.UncompletedJobError:
+            continue
+        finally:
+            if job.done():
+                del jobs[name]
+    return f"{name} failed. Its log is {job.paths.stderr}"
+
+# %% ../../nbs/app/93_cluster.ipynb #35bee8a8
+def _run_here(steps: Mapping[str, Step], at_once: int) -> list[str | None]:
+    def run(name: str) -> str | None:
+        note(f"Running {name}")
+        return steps[name]()
+
+    if at_once < 2:
+        return list(map(run, steps))
+    with ThreadPool(at_once) as pool:  # its threads do not outlive a Ctrl-C
+        return pool.map(run, steps, chunksize=1)
 
 
 def run_round(
-    steps: Mapping[str, Step], executor: str, settings: Settings, folder: Path
+    steps: Mapping[str, Step], executor: str, settings: Settings, folder: Path, at_once: int = 1
 ) -> list[str]:
     "Run named steps to the end, whether or not some fail. Gives the failures."
     if executor == "inline":
-        return list(filter(None, (_announced(name, step) for name, step in steps.items())))
-    errors = require("submitit.core.utils", "paper")
-    jobs = {}
+        return list(filter(None, _run_here(steps, at_once)))
 
     def submit(name: str) -> Any:
-        try:
-            with writing_to(folder):
-                jobs[name] = _submitter(executor, settings, name.partition("@")[0], folder).submit(
-                    _Resumable(steps[name])
-                )
-        except errors.FailedJobError as error:
-            raise PGAError(
-                f"Slurm refused the job: {first_line(error)} Check the profile's slurm_ settings."
-            ) from error
-        note(f"Submitted {name} as job {jobs[name].job_id}")
-        return jobs[name]
+        return _submit(name, steps[name], executor, settings, folder)
 
-    def wait(name: str) -> str | None:
-        for _ in range(_TRIES):
-            job = jobs.get(name) or submit(name)
-            try:
-                return job.result()  # type: ignore[no-any-return]
-            except errors.FailedJobError:  # an exception, which would only come again
-                break
-            except errors.UncompletedJobError:  # killed
-                continue
-            finally:
-                if job.done():
-                    del jobs[name]
-        return f"{name} failed. Its log is {job.paths.stderr}"
-
+    jobs: dict[str, Any] = {}
     try:
         for name in steps if executor == "slurm" else ():
-            submit(name)
-        return list(filter(None, map(wait, steps)))
+            jobs[name] = submit(name)
+        return list(filter(None, (_wait(name, jobs, submit) for name in steps)))
     finally:
         for job in jobs.values():  # left only by Ctrl-C or a refusal
             job.cancel(check=False)

@@ -16,6 +16,7 @@ import pandas as pd
 
 from ..core.errors import ModelUnavailable, PGAError
 from ..core.settings import Settings, project_file
+from ..models._hub import HubFault
 from ..models.labelled import labelled_texts
 from ..models.texts import read_texts
 from ..reproduction._analyses import Analysis
@@ -103,7 +104,7 @@ def _download(need: Need) -> str:
     if need.owner.recipe:
         return "trained here"
     checkpoint = need.owner.subject.checkpoint
-    size = checkpoint.download_size() if checkpoint else None
+    size = 0 if not checkpoint or checkpoint._dropped() else checkpoint.download_size()
     return "unknown" if size is None else f"{size / 1e9:.2f} GB" if size else "none"
 
 
@@ -126,7 +127,8 @@ def plan_table(
             download = _download(needs[0])
         except ModelUnavailable as error:
             download = "unavailable"
-            unavailable[name] = str(error)
+            outcome = "fail" if isinstance(error, HubFault) else "not be run"
+            unavailable[name] = f"Would {outcome}. {error}"
         for need in needs:
             state = "to do" if _piece(need) in pending else "rows finished"
             cached = "unknown" if name in unavailable else _cached(need)

@@ -7,52 +7,176 @@ __all__ = ['reproduce']
 
 # %% ../../nbs/app/95_runner.ipynb #3eda8eaa
 import os
-from collections.abc import Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from . import _fetching
+from ._budget import budget_of, check_room, describe_budget, shortfall
 from .cluster import Step, check_executor, run_round
 from .execution import run_notebook
 from .gallery import write_gallery
 from pga_nbdev.app.plan import (
     analyses_of,
-    check_sources,
     choose_notebooks,
     model_work,
     notebook_name,
     plan_table,
     work_by_model,
 )
-from ..core.errors import ModelUnavailable, PGAError, note, require
+from ..core.devices import _describe_device, _why_no_gpu
+from ..core.errors import PGAError, first_line, note, require
 from ..core.files import check_writable
 from ..core.settings import Settings
-from ..reproduction._jobs import Need
+from ..core.threads import core_count
+from ..models._hub import Answers, answering, unless_refused
+from ..reproduction._analyses import Analysis
+from ..reproduction._jobs import Job, Need
 
-# %% ../../nbs/app/95_runner.ipynb #fe6ad739
-def _perform(needs: Sequence[Need]) -> str | None:
-    problems = []
-    for need in needs:
-        try:
-            need.perform()
-        except ModelUnavailable as error:  # the notebooks record it as not run
-            note(f"Not run: {error}")
-        except PGAError as error:
-            problems.append(f"{need.owner.model}: {error}")
-        finally:
-            need.job.__dict__.pop("subject", None)  # frees its head
-    return "\n".join(dict.fromkeys(problems)) or None
+# %% ../../nbs/app/95_runner.ipynb #ba415a08
+def _on_device(settings: Settings, device: str) -> Settings:
+    return replace(settings, overrides={**settings.overrides, "device": device})
 
 
-def _print_plan(settings: Settings, notebooks: Sequence[Path], out: Path) -> None:
+def _wants_gpu(settings: Settings) -> bool:
+    return settings.get("device") == "auto" and settings._is_set("needs_gpu")
+
+
+def _check_gpu(settings: Settings) -> None:
+    if _wants_gpu(settings) and (reason := _why_no_gpu()):
+        raise PGAError(
+            f"The profile {settings.profile} needs a GPU, and torch can use none. {reason} "
+            "To run it on the CPU all the same, which takes days, add --device cpu."
+        )
+
+# %% ../../nbs/app/95_runner.ipynb #5a7cda56
+def _check_folder(folder: Path) -> None:
+    check_writable(folder)
+    page = folder / "README.md"
+    if page.is_file() and not page.read_bytes().startswith(b"# Figures and tables"):
+        raise PGAError(
+            f"{page} is not from an earlier run, and would be replaced. "
+            "Choose another folder with --out."
+        )
+
+
+def _print_plan(settings: Settings, notebooks: Sequence[Path], out: Path, held: int | None) -> None:
     table, unavailable = plan_table(settings, notebooks, out)
-    print(
-        f"Profile {settings.profile}, into {out}\nNotebooks: {', '.join(map(notebook_name, notebooks))}\n"
-    )
+    print(f"Profile {settings.profile}, into {out}")
+    print(f"Notebooks: {', '.join(map(notebook_name, notebooks))}\n")
     print(table.to_string(index=False) if len(table) else "No model work is needed.")
-    for reason in unavailable.values():
-        print(f"Would not be run. {reason}")
+    budget = budget_of(model_work(notebooks, settings, out))
+    lines = [*unavailable.values(), "", describe_budget(budget), shortfall(budget, held)]
+    print(*(line for line in lines if line is not None), sep="\n")
+
+# %% ../../nbs/app/95_runner.ipynb #9eb432e6
+def _attempt(model: str, work: Callable[[], Any]) -> str | None:
+    "Do `work`. Gives None, or what went wrong."
+    try:
+        with unless_refused():  # the notebooks record it as not run
+            work()
+    except Exception as error:
+        if not isinstance(error, PGAError):
+            note(traceback.format_exc())
+        return f"{model}: {first_line(error)}"
+    return None
 
 
+def _perform(needs: Sequence[Need], following: str | None = None, drop: bool = False) -> str | None:
+    from pga_nbdev.models.loading import _keeping_loaded
+
+    job = needs[0].owner
+    problems = []
+    with _fetching.fetching_ahead(following), _keeping_loaded():
+        for need in needs:
+            problems.append(_attempt(job.model, need.perform))
+            need.job._release()
+    if drop:
+        label = _fetching.hub_label(job)
+        problems.append(_attempt(job.model, partial(_fetching.drop_weights, label)))
+    return "\n".join(dict.fromkeys(filter(None, problems))) or None
+
+# %% ../../nbs/app/95_runner.ipynb #d15ed1cf
+def _model_steps(
+    needs: Sequence[Need], settings: Settings, executor: str, drop: bool
+) -> dict[str, Step]:
+    "A step for each checkpoint. Slurm runs them side by side, so there none looks ahead."
+    groups = work_by_model(replace(n, job=replace(n.job, settings=settings)) for n in needs)
+    labels = [_fetching.hub_label(own[0].owner) for own in groups.values()]
+    following = [None] * len(labels) if executor == "slurm" else [*labels[1:], None]
+    return {
+        model: partial(_perform, own, ahead, drop)
+        for (model, own), ahead in zip(groups.items(), following, strict=False)
+    }
+
+# %% ../../nbs/app/95_runner.ipynb #9b1fbf3c
+def _run_notebooks(
+    notebooks: Sequence[Path], parameters: Mapping[str, Any], settings: Settings, executor: str
+) -> list[str]:
+    folder = Path(parameters["out"])
+    steps = {
+        path.stem: partial(run_notebook, path, folder / "notebooks" / path.name, parameters)
+        for path in notebooks
+    }
+    last = {name: steps.pop(name) for name in list(steps) if name.endswith("_claims")}
+    at_once = min(settings.numbers("notebooks_at_once")[0], core_count())
+    problems = run_round(steps, executor, settings, folder / "jobs", at_once)
+    return problems + run_round(last, executor, settings, folder / "jobs")
+
+# %% ../../nbs/app/95_runner.ipynb #1d5e0474
+def _left_undone(
+    analyses: Sequence[Analysis], settings: Settings, folder: Path, answers: Answers
+) -> Iterator[tuple[str, str]]:
+    "Each model with unfinished rows, and its status."
+    for analysis in analyses:
+        statuses = dict(analysis.read(folder)[["model", "status"]].to_numpy())
+        for job in analysis.unfinished(settings, folder):
+            refusals = [answers.refusals.get(member.model) for member in job.members]
+            if (status := statuses.get(job.model, "ok")) != "ok":
+                yield job.model, status
+            elif refusal := next(filter(None, refusals), None):
+                yield job.model, f"not run: {refusal}"
+            else:
+                yield job.model, "failed: some of its rows are missing or out of date."
+
+
+def _report(undone: Sequence[tuple[str, str]], of_models: Sequence[str]) -> list[str]:
+    "Print what was not run. Gives the failures, less any that a notebook has since made good."
+    failures = []
+    for model, status in dict.fromkeys(undone):
+        if status.startswith("not run"):
+            print(f"{model}: {status}")
+        else:
+            failures.append(f"{model}: {status.removeprefix('failed: ')}")
+    return list(dict.fromkeys([*of_models, *failures])) if failures else []
+
+# %% ../../nbs/app/95_runner.ipynb #7a0253f4
+def _fetch_all(needs: Sequence[Need]) -> list[str]:
+    problems = []
+    for model, own in work_by_model(needs).items():
+        note(f"Fetching {model}")
+        problems.append(_attempt(model, partial(_fetching.fetch_model, own)))
+    if not any(problems):
+        print("All that can be had is downloaded. Without --fetch, this runs with no network.")
+    return list(filter(None, problems))
+
+
+def _jobs_of(analyses: Sequence[Analysis], settings: Settings) -> list[Job]:
+    "The jobs that need a model, with their options checked."
+    jobs = [job for analysis in analyses if analysis.work for job in analysis.jobs(settings)]
+    _ = [job.options for job in jobs]
+    return jobs
+
+
+def _with_notes(problems: list[str]) -> list[str]:
+    for problem in problems:
+        note(f"Failed: {problem}")
+    return problems
+
+# %% ../../nbs/app/95_runner.ipynb #4c339d77
 def reproduce(
     profile: str = "cpu",
     settings_file: str | os.PathLike[str] | None = None,
@@ -62,53 +186,47 @@ def reproduce(
     out: str | os.PathLike[str] | None = None,
     executor: str = "inline",
     dry_run: bool = False,
+    fetch: bool = False,
+    drop_weights: bool = False,
 ) -> list[str]:
     "Run the paper's notebooks into `out`, by default runs/`profile`. Gives the failures."
     settings = Settings.load(profile, settings_file, overrides, models)
     notebooks = choose_notebooks(only)
     folder = Path(out or Path("runs", profile))
     analyses = analyses_of(notebooks)
-    if dry_run:
-        _print_plan(settings, notebooks, folder)
-        return []
-    check_executor(executor)
-    check_writable(folder)
-    if (page := folder / "README.md").is_file() and not page.read_bytes().startswith(
-        b"# Figures and tables"
-    ):
-        raise PGAError(
-            f"{page} is not from an earlier run, and would be replaced. Choose another folder with --out."
-        )
-    require("papermill", "paper")
-    check_sources(needs := model_work(notebooks, settings, folder))
-    parameters = {"profile": profile, "out": str(folder), "compute": True, "models": list(models)}
-    parameters |= {
-        "settings_file": settings_file and str(settings_file),
-        "overrides": dict(overrides or {}),
-    }
-    steps = {
-        path.stem: partial(run_notebook, path, folder / "notebooks" / path.name, parameters)
-        for path in notebooks
-    }
-    rounds: list[Mapping[str, Step]] = [
-        {model: partial(_perform, own) for model, own in work_by_model(needs).items()},
-        {name: step for name, step in steps.items() if not name.endswith("_claims")},
-        {name: step for name, step in steps.items() if name.endswith("_claims")},
-    ]
-    problems = [
-        problem
-        for each in rounds
-        for problem in run_round(each, executor, settings, folder / "jobs")
-    ]
-    write_gallery(folder, profile)
-    rows = [analysis.read(folder).query("status != 'ok'") for analysis in analyses]
-    for model, status in {
-        model: status for table in rows for model, status in table[["model", "status"]].to_numpy()
-    }.items():
-        print(f"{model}: {status}")
-    for problem in problems:
-        note(f"Failed: {problem}")
-    print(
-        f"Figures and tables are in {folder}, with a README.md that shows them and the executed notebooks/."
-    )
-    return problems
+    jobs = _jobs_of(analyses, settings)
+    if not (dry_run or fetch):
+        check_executor(executor)
+        _check_folder(folder)
+        require("papermill", "paper")
+        if executor != "slurm":
+            _check_gpu(settings)
+            note(f"Device: {_describe_device(settings.get('device'))}")
+        elif _wants_gpu(settings):
+            settings = _on_device(settings, "cuda")
+
+    planning = _on_device(settings, "cpu")  # this may be a login node
+    together = len(jobs) * 2 if fetch or executor == "slurm" else 2
+    held = together if drop_weights else None  # how many downloads are on disk at a time
+    answers = _fetching.ask_hub(jobs, drop_weights)
+    with answering(answers):
+        if dry_run:
+            _print_plan(planning, notebooks, folder, held)
+            return []
+        needs = model_work(notebooks, planning, folder)
+        _fetching.open_sources(needs, answers)
+        check_room(needs, held)
+
+    with answering(answers):
+        if fetch:
+            return _with_notes(_fetch_all(needs))
+        steps = _model_steps(needs, settings, executor, drop_weights)
+        of_models = run_round(steps, executor, settings, folder / "jobs")
+        parameters = {"profile": profile, "out": str(folder), "compute": True}
+        parameters |= {"settings_file": settings_file and str(settings_file)}
+        parameters |= {"overrides": dict(settings.overrides), "models": list(models)}
+        problems = _run_notebooks(notebooks, parameters, settings, executor)
+        write_gallery(folder, profile)
+        problems += _report(list(_left_undone(analyses, planning, folder, answers)), of_models)
+    print(f"Figures and tables are in {folder}, with a README.md that shows them all.")
+    return _with_notes(problems)

@@ -119,6 +119,10 @@ class Settings:
             )
         return [int(word) for word in words]
 
+    def _is_set(self, key: str, analysis: str = "", model: str = "") -> bool:
+        "A setting that is yes or no."
+        return self.get(key, analysis, model).lower() in ("yes", "true", "1")
+
     def models(self, analysis: str) -> list[str]:
         "The models of an analysis. A pair is written A+B."
         listed = self.words("models", analysis)

@@ -292,14 +292,13 @@ class ModelHandle:
     def running(self) -> Iterator["Adapter"]:
         "The model, loaded on first use and ready for forward passes."
         from pga_nbdev.models.adapter import Adapter, evaluating
-        from pga_nbdev.models.loading import _load
+        from pga_nbdev.models.loading import _load_or_reuse
 
         if self.checkpoint and self._adapter is None:
             if self.options.cache:
                 remember_name(self._home, self.label)
-            self._adapter = _load(
-                self.checkpoint, self.precision, self.options.device, self.fast_products
-            )
+            how = (self.precision, self.options.device, self.fast_products)
+            self._adapter = _load_or_reuse(self.checkpoint, *how)
         with evaluating(self._adapter.stack.owner if self._adapter else self._model):
             self._adapter = self._adapter or Adapter(self._model)
             yield self._adapter

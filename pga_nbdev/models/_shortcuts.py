@@ -21,7 +21,7 @@ from ..core.options import Options
 from .cache import CacheFolder, shortcut_folder
 from .checkpoints import Checkpoint
 from .contexts import Contexts, _as_json, choose_contexts
-from .texts import Texts, is_on_disk, read_texts, source_label
+from .texts import Texts, _copied_source, is_on_disk, read_texts, source_label
 
 # %% ../../nbs/models/36a_shortcuts.ipynb #fef1a35b
 def _shelf(checkpoint: Checkpoint | None, options: Options, *question: Any) -> CacheFolder | None:
@@ -78,9 +78,8 @@ def cached_contexts(
     ]
     decisive += [options.seed] * (options.position == "random")
     decisive += ["generation prompt"] * options.generation_prompt
-    rereadable = (
-        is_on_disk(texts) and not options.distinct
-    )  # `distinct` hides how many texts were read
+    at_hand = is_on_disk(texts) or _copied_source(texts)
+    rereadable = at_hand and not options.distinct  # `distinct` hides how many texts were read
     if not rereadable or not (shelf := _shelf(checkpoint, options, source_label(texts), decisive)):
         return choose_contexts(texts, [tokenizer()], options)[0]
     held = shelf.held()

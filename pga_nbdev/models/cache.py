@@ -9,7 +9,6 @@ __all__ = ['Rows', 'cache_root', 'context_key', 'CacheFolder', 'cached_rows', 'c
 # %% ../../nbs/models/36_cache.ipynb #be6a43bc
 import hashlib
 import json
-import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,12 +21,12 @@ import pandas as pd
 import safetensors
 import safetensors.numpy
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
 from ..core._aliases import keep_old_names
 from ..core.arrays import Array
 from ..core.errors import note
 from ..core.files import write_files, writing_to
+from ._hub import cache_home
 
 # %% ../../nbs/models/36_cache.ipynb #bc7cce3e
 Rows = dict[str, Array]
@@ -35,7 +34,7 @@ Rows = dict[str, Array]
 
 def cache_root() -> Path:
     "`$PGA_CACHE`, or else the platform's cache folder. Format 1 lives in its `v1`."
-    return Path(os.environ.get("PGA_CACHE") or user_cache_path("pga_nbdev")).expanduser() / "v1"
+    return cache_home() / "v1"
 
 
 def context_key(ids: Sequence[int]) -> str:
@@ -207,7 +206,8 @@ def list_cache() -> pd.DataFrame:
 def clear_cache(model: str | None = None) -> int:
     "Remove everything, or the entries with this name or fingerprint. Gives the number removed."
     chosen = [f for f in _entries() if model is None or model in (*_names(f), f.name, f.name[:12])]
-    for folder in [*chosen, *(cache_root().glob("recall") if chosen or model is None else [])]:
+    shared = ["recall", "hub"] if model is None else ["recall"] * bool(chosen)
+    for folder in [*chosen, *(found for name in shared for found in cache_root().glob(name))]:
         with writing_to(folder):
             shutil.rmtree(folder)
     return len(chosen)

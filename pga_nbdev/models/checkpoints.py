@@ -6,25 +6,18 @@
 __all__ = ['Checkpoint']
 
 # %% ../../nbs/models/33_checkpoints.ipynb #07c33ce6
-import glob
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import (
-    constants,
-    errors,
-    get_hf_file_metadata,
-    hf_hub_url,
-    list_repo_files,
-    snapshot_download,
-)
+from huggingface_hub import hf_hub_download, list_repo_tree, snapshot_download
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
     are_progress_bars_disabled,
     disable_progress_bars,
@@ -32,6 +25,15 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 )
 
 from ..core.errors import ModelUnavailable, PGAError, first_line
+from ..core.files import write_files, writing_to
+from pga_nbdev.models._hub import (
+    HubFault,
+    hub_folder,
+    is_offline,
+    patiently,
+    run_answers,
+    unavailable,
+)
 from pga_nbdev.models._weights import (
     ADAPTER_FILES,
     MODEL_FILES,
@@ -56,25 +58,9 @@ _WEIGHTS = (
 )
 
 
-def _why_unavailable(error: Exception, revision: str | None) -> str:
-    status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
-    if isinstance(error, errors.GatedRepoError) or status == 403:
-        return "it is gated, or access is refused. Accept its terms on the hub, then run `hf auth login`"
-    if isinstance(error, errors.RevisionNotFoundError) or (status == 404 and revision):
-        return f"the hub has no revision {revision!r} of it. Check the revision"
-    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError) or status in (
-        401,
-        404,
-    ):
-        return "it is no folder here and no model on the hub. Check the spelling, or log in if it is private"
-    if constants.HF_HUB_OFFLINE:
-        return "it is not downloaded, and HF_HUB_OFFLINE is set"
-    return f"it is not downloaded, and the hub cannot be reached. Check the network ({first_line(error)})"
-
-
 @contextmanager
-def _quiet_downloads(quiet: bool) -> Iterator[None]:
-    hide = quiet and not are_progress_bars_disabled()
+def _quiet_downloads() -> Iterator[None]:
+    hide = not are_progress_bars_disabled()
     if hide:
         disable_progress_bars()
     try:
@@ -84,10 +70,32 @@ def _quiet_downloads(quiet: bool) -> Iterator[None]:
             enable_progress_bars()
 
 
+def _settled_folder(label: str) -> Path | None:
+    "What the hub said of this checkpoint when the run began, if this process is part of one."
+    if not (answers := run_answers()):
+        return None
+    if label in answers.refusals:
+        raise ModelUnavailable(answers.refusals[label])
+    if label in answers.faults:
+        raise HubFault(answers.faults[label])
+    folder = answers.folders.get(label)
+    return Path(folder) if folder and os.path.isdir(folder) else None
+
+
+def _links(path: Path) -> Iterator[Path]:
+    "`path`, what it links to, what that links to, and so on."
+    for _ in range(8):
+        yield path
+        if not path.is_symlink():
+            return
+        path = path.parent / path.readlink()
+
+
 def _file_hash(path: Path) -> str:
-    blob = path.resolve()
-    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
-        return blob.name
+    "A file's SHA-256. The hub's cache has it as a name, half-way to a file stored through Xet."
+    for link in _links(path):
+        if link.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", link.name):
+            return link.name
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -132,6 +140,7 @@ class Checkpoint:
         self.trust_remote_code = trust_remote_code
         self.local = os.path.isdir(self.name)
         self._above: tuple[Path, ...] = ()  # the folders of the adapters that build on this
+        self._hub_cache: Path | None = None  # in place of the user's Hugging Face cache
         self._stamped: list[Any] = []  # how the files stood when they were hashed
         if self.local and revision:
             raise PGAError(
@@ -149,27 +158,30 @@ class Checkpoint:
         "The name with its revision."
         return f"{self.name}@{self.revision}" if self.revision else self.name
 
-    def _fetch(self, patterns: list[str], revision: str | None, quiet: bool) -> Path:
+    def _ask(self, request: Callable[[], Any]) -> Any:
         try:
-            with _quiet_downloads(quiet):
-                found = snapshot_download(
-                    self.name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
-                )
+            return patiently(self.name, request)
         except Exception as error:  # the hub client raises its own kinds and its HTTP library's
-            raise ModelUnavailable(
-                f"Cannot get {self.label}: {_why_unavailable(error, self.revision)}."
-            ) from error
-        return Path(found)
+            raise unavailable(error, self.label, self.revision) from error
 
     @cached_property
     def folder(self) -> Path:
         "Where the configuration and the tokenizer are."
-        code = ["*.py"] if self.trust_remote_code else []
-        return (
-            Path(self.name)
-            if self.local
-            else self._fetch(_SMALL_FILES + code, self.revision, quiet=True)
+        if self.local:
+            return Path(self.name)
+        if not self.trust_remote_code and (settled := _settled_folder(self.label)):
+            return settled
+        request = partial(
+            snapshot_download,
+            self.name,
+            revision=self.revision,
+            cache_dir=self._hub_cache,
+            allow_patterns=_SMALL_FILES + ["*.py"] * self.trust_remote_code,
+            ignore_patterns="*/*",
+            local_files_only=is_offline(),
         )
+        with _quiet_downloads():
+            return Path(self._ask(request))
 
     @property
     def commit(self) -> str | None:
@@ -237,38 +249,63 @@ class Checkpoint:
         "Are all the weights on this machine?"
         return bool(self._weights_here()) and (self.base is None or self.base.downloaded)
 
+    @cached_property
+    def _offered(self) -> dict[str, int]:
+        "The size of each file of this commit on the hub."
+
+        def listing() -> dict[str, int]:
+            if is_offline():
+                raise ConnectionError
+            entries = list_repo_tree(self.name, revision=self.commit)
+            return {entry.path: getattr(entry, "size", 0) for entry in entries}
+
+        return dict(self._ask(listing))
+
+    def _missing(self) -> list[str]:
+        "The weight files still to fetch."
+        if self.local:
+            return []
+        whole = bool(self._weights_here())
+        for names in self._to_fetch():
+            absent = [name for name in names if not (self.folder / name).is_file()]
+            # Another program may have fetched the single file, and left the shards beside it.
+            if whole and absent and self._layout() == names[0]:
+                return [name for name in absent if name in self._offered]
+            if not whole and (offered := [name for name in absent if name in self._offered]):
+                return offered
+        return []
+
     def download_size(self) -> int | None:
         "The bytes of weights still to fetch, where the hub tells."
         if self.local or self._weights_here():
             return 0
-        try:
-            offered = set(list_repo_files(self.name, revision=self.commit))
-            names = next(filter(None, map(offered.intersection, self._to_fetch())))
-            urls = [hf_hub_url(self.name, name, revision=self.commit) for name in names]
-            return sum(get_hf_file_metadata(url).size or 0 for url in urls) or None
-        except (
-            Exception
-        ):  # the size is a courtesy, and a real fault shows when the weights are fetched
-            return None
+        with suppress(ModelUnavailable):  # a real fault shows when the weights are fetched
+            return sum(self._offered[name] for name in self._missing()) or None
+        return None
+
+    def _download(self) -> None:
+        def fetch(name: str) -> None:
+            where = {"revision": self.commit, "cache_dir": self.folder.parents[2]}
+            self._ask(partial(hf_hub_download, self.name, name, **where))
+
+        with (
+            suppress(*[ModelUnavailable] * bool(self._weights_here())),
+            ThreadPoolExecutor(4) as pool,
+        ):
+            list(pool.map(fetch, self._missing()))
 
     @cached_property
     def weights(self) -> list[Path]:
         "The weight files that are loaded, downloaded if need be."
-        for names in () if self.local else self._to_fetch():
-            if not self._weights_here():
-                self._fetch([glob.escape(name) for name in names], self.commit, quiet=False)
-            elif self._layout() == names[0] and not all(
-                (self.folder / name).is_file() for name in names
-            ):
-                with suppress(
-                    ModelUnavailable
-                ):  # another program fetched the single file, and left the shards
-                    self._fetch([glob.escape(name) for name in names], self.commit, quiet=False)
+        self._download()
         if not (files := self._weights_here()):
             kind = PGAError if self.local else ModelUnavailable
             names = [name for name in self._layouts() if not is_index(name)]
             raise kind(f"{self.label} lacks its weights: no complete {' or '.join(names)}.")
-        if (layout := self._layout()) in MODEL_FILES:
+        layout = self._layout()
+        # A .bin beside a hub model's sharded safetensors is another program's download.
+        unrivalled = not self.local and layout == MODEL_FILES[1]
+        if layout in MODEL_FILES and not unrivalled:
             check_layouts(self.folder, layout, self.label)
         return files
 
@@ -304,14 +341,38 @@ class Checkpoint:
     @cached_property
     def fingerprint(self) -> str:
         "A hash of the configuration and the weights."
+        if self._dropped():
+            return self._receipt().read_text("ascii")
         weights = self.weights
         with suppress(OSError):  # hashing names the fault
             self._stamped = [_stamp(file) for file in self._files(weights)]
         return self._hash(weights)
 
+    def _receipt(self) -> Path:
+        "Where the fingerprint of dropped weights is kept. A commit's files never change."
+        key = _combined([self.name, str(self.commit), str(self.trust_remote_code)])
+        return hub_folder("fingerprints") / key
+
+    def _dropped(self) -> bool:
+        return not self.local and not self._weights_here() and self._receipt().is_file()
+
+    def _drop(self) -> None:
+        "Delete the weights, if they were downloaded in order to be dropped."
+        ours = self.folder.is_relative_to(hub_folder("weights").resolve())
+        if not ours or self.base or not self._weights_here():
+            return
+        receipt = self._receipt()
+        write_files(receipt.parent, {receipt.name: self.fingerprint})
+        with writing_to(self.folder):
+            for name in (name for names in self._to_fetch() for name in names):
+                for link in list(_links(self.folder / name)):
+                    link.unlink(missing_ok=True)
+        vars(self).pop("weights", None)
+
     def _verify(self, since: list[Any] | None = None) -> list[Any]:
         "Refuse files that are not those of the fingerprint, or were touched `since` an earlier call gave its stamps."
         fingerprint = self.fingerprint
+        _ = self.weights  # they may have been dropped
         try:
             stamps = [_stamp(file) for file in self._files(self._weights_here())]
             same = stamps == self._stamped or self._hash(self._weights_here()) == fingerprint
@@ -334,7 +395,7 @@ class Checkpoint:
             for patterns in _WEIGHTS
         )
         hashed: list[Path] = next(filter(None, found), [])
-        if not set(hashed) > set(self.weights) or not all(map(Path.is_file, hashed)):
+        if not hashed or not set(hashed) > set(self.weights) or not all(map(Path.is_file, hashed)):
             return None
         # With two sets of shards, that hash does not say which the index listed.
         rivals = [

@@ -184,7 +184,7 @@ def _run(
         subject.running() as adapter,
         progress_bar(tokens, f"Running {subject.label}", "token") as bar,
     ):
-        adapter._prepare([ids[i] for i in order])
+        next(in_batches(lambda *_: adapter._prepare([ids[i] for i in order]), 1, 1))
         _look_for_sites(
             adapter, required="attn" in names, wanted=subject.shelf("states") is not None
         )
@@ -192,8 +192,13 @@ def _run(
 
         def read(indices: list[int]) -> Iterator[Rows]:
             def batch(start: int, stop: int) -> Rows:
+                nonlocal budget
                 contexts = [ids[i] for i in indices[start:stop]]
-                rows: Rows = adapter.read(contexts, "loss" in names)
+                try:
+                    rows: Rows = adapter.read(contexts, "loss" in names)
+                except (RuntimeError, PGAError):  # if memory ran out, later batches shrink too
+                    budget = len(contexts) // 2 * len(contexts[0])
+                    raise
                 bar.update(sum(map(len, contexts)))
                 return rows
 

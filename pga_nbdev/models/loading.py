@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging as hf_logging
 
-from ..core.devices import torch_device
+from ..core.devices import _release_memory, torch_device
 from ..core.errors import PGAError, note
 from ._building import build
 from ._guard import agrees
@@ -145,6 +145,8 @@ def _load(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Ad
     "Without `fast`, the model keeps torch's own products, which have gradients, and `mixed` is float32."
     if (device := torch_device(device)) == "cpu":
         _limit_onednn_caches()
+    if device != "cpu" or sum(file.stat().st_size for file in checkpoint.weights) > 5e8:
+        _release_memory()
     with quiet_transformers():
         try:
             model = build(
@@ -177,3 +179,25 @@ def load_adapter(
 ) -> Adapter:
     "The checkpoint, loaded for reading states. It is not fit for training or saving."
     return _load(checkpoint, precision, device, fast=True)
+
+# %% ../../nbs/models/35a_loading.ipynb #4f8dcccc
+_kept: list[dict[tuple[Any, ...], Adapter]] = []
+
+
+@contextmanager
+def _keeping_loaded() -> Iterator[None]:
+    "Keep the last model that was loaded until the end of this block."
+    _kept.append({})
+    try:
+        yield
+    finally:
+        _kept.pop()
+        _release_memory()
+
+
+def _load_or_reuse(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Adapter:
+    kept = _kept[-1] if _kept else {}
+    if (key := (checkpoint.fingerprint, precision, device, fast)) not in kept:
+        kept.clear()
+        kept[key] = _load(checkpoint, precision, device, fast)
+    return kept[key]

@@ -14,6 +14,8 @@ from typing import Any
 import pga_nbdev
 from ..core.errors import PGAError, first_line, require
 from ..core.files import _printable
+from ._copies import copied_records
+from ._hub import run_answers
 from .files import _without_nulls, from_records, read_path
 
 # %% ../../nbs/models/31_texts.ipynb #4f54012f
@@ -22,7 +24,7 @@ BUILTIN_FILE = Path(pga_nbdev.__file__).parent / "data" / "builtin.jsonl"
 _NAMED = {"openwebtext": "hf:Skylion007/openwebtext"}
 
 
-def hub_records(source: str) -> Iterator[Any]:
+def _streamed(source: str) -> Iterator[Any]:
     "The records of `hf:DATASET[:CONFIG[:SPLIT]]`, in order, downloaded as they are read."
     name, config, split, *rest = [*source.removeprefix("hf:").split(":"), "", ""]
     if not name or any(rest):
@@ -38,7 +40,21 @@ def hub_records(source: str) -> Iterator[Any]:
             "Check its name, config and split and your connection, or give a file with --texts."
         ) from error
 
-# %% ../../nbs/models/31_texts.ipynb #ff9b9312
+# %% ../../nbs/models/31_texts.ipynb #df2b0f6f
+def _copied_source(texts: Texts) -> str | None:
+    "The hub data set that `texts` names, if a run of the paper reads it from its own copy."
+    source = _NAMED.get(texts, texts) if isinstance(texts, str) else ""
+    on_hub = source.startswith("hf:") and not os.path.exists(source.split(":")[1])
+    return source if on_hub and run_answers() else None
+
+
+def hub_records(source: str) -> Iterator[Any]:
+    "The records of `hf:DATASET[:CONFIG[:SPLIT]]`: streamed, or in a run, from its copy."
+    if _copied_source(source):
+        return copied_records(source, lambda: _streamed(source))
+    return _streamed(source)
+
+# %% ../../nbs/models/31_texts.ipynb #62d6ac92
 def source_label(texts: Texts) -> str:
     "How results name a source. A file goes by its name alone: the hash of its texts identifies it."
     if not isinstance(texts, str | os.PathLike):

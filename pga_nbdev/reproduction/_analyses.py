@@ -7,6 +7,7 @@ __all__ = ['STAMP', 'FACTS', 'Analysis', 'needs_of', 'needs_for']
 
 # %% ../../nbs/reproduction/66_analyses.ipynb #481aaeb3
 import os
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,14 +16,28 @@ from typing import Any
 import pandas as pd
 
 from ..core._versioning import deriving_for
-from ..core.errors import ModelUnavailable, note
+from ..core.errors import ModelUnavailable, PGAError, first_line, note
 from ..core.files import csv_text, write_files
 from ..core.settings import Settings
+from ..models._hub import HubFault, run_answers
 from ..models.cache import CacheFolder
 from ._jobs import Job, Need, source_hash
 from ._rows import SEAL, same_tokenizer, tokenizer_hash, whole_rows
 
 # %% ../../nbs/reproduction/66_analyses.ipynb #94be03a5
+def _is_refusal(error: Exception) -> bool:
+    return isinstance(error, ModelUnavailable) and not isinstance(error, HubFault)
+
+
+def _status_of(error: Exception, job: Job) -> str:
+    "What stands in a job's row in place of its results."
+    if _is_refusal(error):
+        return f"not run: {error}"
+    note(f"{job.model}: {error if isinstance(error, PGAError) else traceback.format_exc()}")
+    traceback.clear_frames(error.__traceback__)  # they hold the model
+    return f"failed: {first_line(error)}"
+
+# %% ../../nbs/reproduction/66_analyses.ipynb #b97c9dac
 STAMP = ["n", "max_tokens", "precision", "texts", "text_hash", "options", "version"]
 FACTS = ["width", "last_layer", "tied", "fingerprint"]
 
@@ -124,16 +139,14 @@ class Analysis:
         done = self.read(folder).query("status == 'ok'").drop_duplicates("model").set_index("model")
 
         def finished(job: Job) -> bool:
-            stamp = {
-                key: value for key, value in self.stamp(job).items() if key != "texts"
-            }  # a file may be renamed
             if job.model not in done.index:
                 return False
+            stamp = self.stamp(job)
+            del stamp["texts"]  # a file may be renamed
             sealed = str(done.options.fillna("")[job.model])
             stored = {**done.loc[job.model], "options": SEAL.sub("", sealed)}
-            return all(stored.get(key) == value for key, value in stamp.items()) and same_tokenizer(
-                sealed, job
-            )
+            same = all(stored.get(key) == value for key, value in stamp.items())
+            return same and same_tokenizer(sealed, job)
 
         return [job for job in self.jobs(settings) if not finished(job)]
 
@@ -175,36 +188,38 @@ class Analysis:
         elif cut or dropped:
             write_files(path.parent, {path.name: csv_text(rows, "%.7g")})
 
+    def _save(self, job: Job, new: pd.DataFrame, folder: Path) -> None:
+        "Put in a job's rows. A mere status does not replace rows from an earlier run."
+        old = self.read(folder)
+        had_rows = ((old.model == job.model) & (old.status == "ok")).any()
+        if had_rows and (new.status != "ok").any():
+            return
+        parts = [part for part in (old[old.model != job.model], new) if len(part)]
+        rows = pd.concat(parts, ignore_index=True)
+        rows = rows.reindex(columns=[*rows.columns, *(name for name in STAMP if name not in rows)])
+        place = {model: i for i, model in enumerate(job.settings.models(self.group))}
+        rows = rows.sort_values(
+            "model", kind="stable", key=lambda names: names.str.split("@").str[0].map(place)
+        )
+        write_files(self.path(folder).parent, {self.path(folder).name: csv_text(rows, "%.7g")})
+
     def update(self, settings: Settings, folder: Path) -> None:
-        "Compute the unfinished jobs, saving after each. A model that cannot be had is recorded as not run."
+        "Compute the unfinished jobs, saving after each. One that fails does not stop the rest."
+        failures = []
         with CacheFolder(folder / "rows" / ".locks" / self.name).locked():
             self._prune(settings, folder)
             for job in self.unfinished(settings, folder):
-                old = self.read(folder)
                 try:
                     new = self._rows(job)
-                except ModelUnavailable as error:
-                    if ((old.model == job.model) & (old.status == "ok")).any():
-                        continue  # its earlier rows stay, under their own stamp
-                    new = pd.DataFrame([{"model": job.model, "status": f"not run: {error}"}])
-                rows = pd.concat(
-                    [part for part in (old[old.model != job.model], new) if len(part)],
-                    ignore_index=True,
-                )
-                rows = rows.reindex(
-                    columns=[*rows.columns, *(name for name in STAMP if name not in rows)]
-                )
-                listed = {model: i for i, model in enumerate(settings.models(self.group))}
-                rows = rows.sort_values(
-                    "model",
-                    kind="stable",
-                    key=lambda names, at=listed: names.str.split("@").str[0].map(at),
-                )
-                write_files(
-                    self.path(folder).parent, {self.path(folder).name: csv_text(rows, "%.7g")}
-                )
+                except Exception as error:
+                    new = pd.DataFrame([{"model": job.model, "status": _status_of(error, job)}])
+                    failures += [] if _is_refusal(error) else [error]
+                job._release()
+                self._save(job, new, folder)
+        if failures and not run_answers():  # the runner reports them itself, at its end
+            raise failures[0]
 
-
+# %% ../../nbs/reproduction/66_analyses.ipynb #d8734079
 def needs_of(
     analyses: Iterable[Analysis], settings: Settings, folder: Path | None = None
 ) -> list[Need]:

@@ -122,7 +122,7 @@ class Job:
     @property
     def recipe(self) -> str:
         "All that decides the weights of a model trained here. It is empty for any other."
-        if self.get("train").lower() not in ("yes", "true", "1"):
+        if not self.settings._is_set("train", self.analysis, self.name):
             return ""
         keys = (
             "train_width",
@@ -185,6 +185,10 @@ class Job:
         subject = ModelHandle(self.location, self.options)
         subject.label = self.model
         return subject
+
+    def _release(self) -> None:
+        "Let go of the model, with its head and its tokenizer."
+        vars(self).pop("subject", None)
 
     def contexts(self, kind: str = "texts") -> list[Contexts]:
         "Each member's contexts: the profile's `texts`, `shuffled` copies of them, or `labelled` items."
@@ -259,7 +263,8 @@ class Need:
         if any(member.recipe and not os.path.isdir(member.location) for member in self.job.members):
             return 0
         subject = self.owner.subject
-        if not (subject.checkpoint and subject.checkpoint.downloaded):
+        checkpoint = subject.checkpoint
+        if not (checkpoint and (checkpoint.downloaded or checkpoint._dropped())):
             return 0
         shelf = subject.shelf(f"states-{subject.precision}")
         held = shelf.held(["loss"] if self.task == "loss" else []) if shelf else set()

@@ -85,7 +85,7 @@ def whole_rows(path: Path) -> tuple[pd.DataFrame, bool]:
         rows = pd.read_csv(
             io.StringIO(lines), dtype=dict.fromkeys(("model", "text_hash", "fingerprint"), str)
         )
-        counts = rows.options.fillna("").astype(str).str.extract(SEAL)[0].astype(float)
+        counts = rows.options.astype("string").fillna("").str.extract(SEAL)[0].astype(float)
         broken = (
             counts.notna() & (counts != rows.model.map(rows.model.value_counts()))
         ) | rows.status.isna()
