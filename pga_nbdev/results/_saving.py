@@ -19,7 +19,7 @@ from typing import Any
 from ..core.errors import PGAError, note
 from ..core.files import _printable, check_writable, write_files, writing_to
 
-# %% ../../nbs/results/41a_saving.ipynb #823754cb
+# %% ../../nbs/results/41a_saving.ipynb #176f3795
 Files = Mapping[str, bytes | str]
 Owned = dict[Path, str | None]  # our files, each with its hash where one was recorded
 
@@ -29,7 +29,7 @@ def content_hash(content: bytes | str) -> str:
     data = _printable(content).encode() if isinstance(content, str) else content
     return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
-
+# %% ../../nbs/results/41a_saving.ipynb #0d895640
 def _with_lists(files: Files) -> Files:
     "The files, with each run.json listing those that belong with it. Those come last."
     records = [name for name in files if posixpath.basename(name) == "run.json"]
@@ -48,7 +48,7 @@ def _with_lists(files: Files) -> Files:
         listing[record] = json.dumps(json.loads(files[record]) | {"files": hashes}, indent=2) + "\n"
     return others | listing
 
-
+# %% ../../nbs/results/41a_saving.ipynb #ef8804b9
 def _record(path: Path) -> dict[str, Any]:
     "One of our JSON files, or nothing."
     with suppress(OSError, ValueError, RecursionError):
@@ -78,11 +78,9 @@ _COMPARISON = {
     "comparison.json": rb'\{\s*"format_version',
     "comparison.png": _PNG,
 }
-_OVERLAY = {
-    "profile.png": rb"\x89PNG.{8}IHDR\0\0\x04\x40\0\0\x02\x64.*Matplotlib"
-}  # 1,088 by 612 pixels
+_OVERLAY = {"profile.png": rb"\x89PNG.{8}IHDR\0\0\x04\x40\0\0\x02\x64.*Matplotlib"}  # 1088 × 612
 
-
+# %% ../../nbs/results/41a_saving.ipynb #9a5542d3
 def _known(folder: Path, starts: Mapping[str, bytes]) -> Owned:
     found: Owned = {}
     for name, start in starts.items():
@@ -108,15 +106,15 @@ def _run_files(folder: Path) -> Owned:
         return _known(folder, _RUN | _DIAGNOSIS)
     return {}
 
-# %% ../../nbs/results/41a_saving.ipynb #b07e9ec8
+# %% ../../nbs/results/41a_saving.ipynb #a6e113ed
 def folder_name(model: str) -> str:
     "A model's short name as a folder's."
     name = "".join(c if c.isalnum() or c in "-_.@" else "_" for c in model).strip(".") or "model"
     return name.encode()[:200].decode(errors="ignore")
 
-
+# %% ../../nbs/results/41a_saving.ipynb #56961ab1
 def _result_files(folder: Path) -> Owned:
-    "The files of the result in `folder`. A run that was saved into a sub-folder by itself is no part of it."
+    "The files of the result in `folder`. A run saved into a sub-folder by itself is no part of it."
     owned = _run_files(folder)
     overlay = {} if owned else _known(folder, _OVERLAY)
     compared = _known(folder, _COMPARISON) if _record(folder / "comparison.json") else {}
@@ -141,21 +139,22 @@ def _result_files(folder: Path) -> Owned:
             owned |= found | _run_files(path.parent)
     return owned
 
-# %% ../../nbs/results/41a_saving.ipynb #9a5542d3
-def save_result(folder: str | os.PathLike[str], files: Files) -> Path:
-    "Write a result's files, whose names may start with a sub-folder, in place of any earlier result."
-    check_writable(path := Path(folder).expanduser())
-    with writing_to(path):
-        earlier = _result_files(path)
-        for home in {(path / name).parent for name in files}:
-            earlier |= _run_files(home)
-    if foreign := [
-        name for name in files if os.path.lexists(path / name) and path / name not in earlier
-    ]:
+# %% ../../nbs/results/41a_saving.ipynb #6d1a4d75
+def _without_foreign(path: Path, files: Files, earlier: Owned) -> Files:
+    "The files that we may write."
+    foreign = [name for name in files if os.path.lexists(path / name)]
+    foreign = [name for name in foreign if path / name not in earlier]
+    if needed := [name for name in foreign if not name.endswith(".pdf")]:
         raise PGAError(
-            f"{path / foreign[0]} is not from an earlier result, so it is kept. Move it, or save elsewhere."
+            f"{path / needed[0]} is not from an earlier result, so it is kept. "
+            "Move it, or save elsewhere."
         )
-    write_files(path, _with_lists(files))
+    for name in foreign:
+        note(f"{path / name} is not from an earlier result, so it is kept and ours is not written.")
+    return {name: content for name, content in files.items() if name not in foreign}
+
+# %% ../../nbs/results/41a_saving.ipynb #46b16185
+def _remove_earlier(path: Path, files: Files, earlier: Owned) -> None:
     for file, recorded in earlier.items():
         with suppress(OSError):
             replaced = any(file.samefile(path / name) for name in files)
@@ -167,4 +166,29 @@ def save_result(folder: str | os.PathLike[str], files: Files) -> Path:
             file.unlink()
             if file.parent != path:
                 file.parent.rmdir()  # if that was its last file
+
+# %% ../../nbs/results/41a_saving.ipynb #370a4402
+def _note_a_files_name(path: Path, files: Files) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in (".pdf", ".png", ".svg", ".eps", ".jpg", ".tex", ".csv", ".json", ".html"):
+        return
+    message = f"{path} is a folder, and not a {suffix} file: a result is saved as several files."
+    pictures = [name for name in files if name.endswith((".pdf", ".png")) and "/" not in name]
+    if pictures:
+        best = next((name for name in pictures if name.endswith(suffix)), pictures[0])
+        message += f" Its plot is {path / best}. For a picture alone, use .plot().figure.savefig."
+    note(message)
+
+# %% ../../nbs/results/41a_saving.ipynb #c6b997ef
+def save_result(folder: str | os.PathLike[str], files: Files) -> Path:
+    "Write a result's files, whose names may start with a sub-folder, in place of an earlier one."
+    check_writable(path := Path(folder).expanduser())
+    with writing_to(path):
+        earlier = _result_files(path)
+        for home in {(path / name).parent for name in files}:
+            earlier |= _run_files(home)
+    files = _without_foreign(path, files, earlier)
+    write_files(path, _with_lists(files))
+    _remove_earlier(path, files, earlier)
+    _note_a_files_name(path, files)
     return path

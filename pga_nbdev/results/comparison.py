@@ -10,135 +10,178 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import pandas as pd
 
+from ..core.errors import PGAError
 from ..core.files import csv_text
+from ._methods import model_clause, sample_clause, scoring_clause, version_clause
+from ._reading import note_if_edited, read_record, read_table, reading
+from ._runs import Run, run_labels, shared_footer
 from ._saving import save_result
-from .profile import FORMAT_VERSION, Profile, describe_run, format_table, records
+from ._tables import format_table, latex_table, records
+from .profile import FORMAT_VERSION, Profile, load
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/results/45_comparison.ipynb #53b5b2a9
+# %% ../../nbs/results/45_comparison.ipynb #b1510835
+def _is_clear(table: pd.DataFrame) -> pd.Series:
+    margin = 2 * table.delta_z_se
+    return (table.delta_z_low > margin) | (table.delta_z_high < -margin)
+
+# %% ../../nbs/results/45_comparison.ipynb #3857f505
+def _summary(table: pd.DataFrame) -> list[str]:
+    if table.delta_z.isna().all():
+        return ["No layer has a z in both models, so there is nothing to compare."]
+    row = table.loc[table.delta_z.abs().idxmax()]
+    largest = f"The largest change is {row.delta_z:+z.2f}, at A's layer {row.layer_a:.0f}."
+    if row.delta_z_se > 0:
+        largest += (
+            f" The null's Monte Carlo error could explain a change of {2 * row.delta_z_se:.2f} "
+            "there (twice delta_z_se; the analytic null has none)."
+        )
+    changed = ", ".join(map(str, table.layer_a[_is_clear(table)]))
+    where = f"z clearly differs at A's layers {changed}."
+    rule = " (Clearly: the interval, widened by twice delta_z_se, leaves out 0.)"
+    return [(where if changed else "No layer's z clearly differs.") + rule, largest]
+
+# %% ../../nbs/results/45_comparison.ipynb #28a5906f
+def _side_names(a: Profile, b: Profile) -> list[str]:
+    alike = [side.run | {"model": "", "revision": None} for side in (a, b)]
+    differences = run_labels(alike) if _differ(a.run, b.run) else ["", ""]
+    pairs = zip((a, b), differences, strict=True)
+    return [side.name + (f" ({more})" if more else "") for side, more in pairs]
+
+
+def _differ(a: Run, b: Run) -> bool:
+    "Is there more to tell two runs apart than their models?"
+    return not shared_footer([a]) == shared_footer([a, b]) == shared_footer([b])
+
+
+def _both_methods(a: Run, b: Run) -> str:
+    sides = [[model_clause(run)] for run in (a, b)]
+    shared = []
+    for clause in (sample_clause, scoring_clause):
+        if clause(a) == clause(b):
+            shared.append(clause(a))
+        else:
+            sides[0].append(clause(a))
+            sides[1].append(clause(b))
+    first, second = map(" ".join, sides)
+    return ", ".join([f"We compared the Subspace PGA of A, {first}, with B, {second}", *shared])
+
+# %% ../../nbs/results/45_comparison.ipynb #575671ae
+def _draw(table: pd.DataFrame, labels: list[str], caption: str, ax: "Axes | None") -> "Axes":
+    from pga_nbdev.results._marks import band
+    from pga_nbdev.results.plots import axes_or_new
+    from pga_nbdev.results.theme import BLUE, INK, ORANGE, _make_legible, theme, zero_line
+
+    with theme():
+        ax = axes_or_new(ax, caption)
+        ax.plot(table.layer_a, table.z_a, "o-", color=BLUE, label=f"A: {labels[0]}")
+        ax.plot(table.layer_a, table.z_b, "s--", color=ORANGE, label=f"B: {labels[1]}")
+        ax.plot(table.layer_a, table.delta_z, ":", color=INK, label="B − A, with its 95% interval")
+        ax.set(xlabel="layer of A", ylabel="Subspace PGA z")
+        band(ax, table.layer_a, table.delta_z_low, table.delta_z_high, INK, alpha=0.15)
+        zero_line(ax)
+        ax.locator_params(axis="x", integer=True)
+        ax.legend()
+        _make_legible(ax)
+    return ax
+
+# %% ../../nbs/results/45_comparison.ipynb #5aa23923
+def _read(path: Path) -> dict[str, Any]:
+    if not os.path.isfile(path / "comparison.json"):
+        raise PGAError(f"{path} is not a saved comparison: it has no comparison.json.")
+    with reading(path):
+        record = read_record(path / "comparison.json")
+        sides = {side: load(path / side) for side in "ab"}
+        table = read_table(path / "comparison.csv", {"layer_a": "int64", "layer_b": "int64"})
+        if lacking := set(record["layers"][0]) - set(table):
+            raise ValueError(f"comparison.csv lacks {', '.join(sorted(lacking))}")
+        for side, profile in sides.items():
+            z = table[f"z_{side}"]
+            if len(z) != len(profile.table) or not np.allclose(z, profile.table.z, equal_nan=True):
+                raise ValueError(f"comparison.csv and {side}/layers.csv do not belong together")
+        listed = read_record(path / "a" / "run.json").get("files", {})
+        note_if_edited(path / "comparison.csv", listed.get("../comparison.csv"))
+        facts = {name: record[name] for name in ("resamples", "notes")}
+        return sides | facts | {"table": table, "paired": record.get("paired", True)}
+
+# %% ../../nbs/results/45_comparison.ipynb #72280136
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    "Two models on the same contexts."
+    "Two models, or two kinds of text, layer by layer."
 
-    a: Profile
-    b: Profile
-    table: pd.DataFrame
-    resamples: int
-    notes: list[str]
-    paired: bool = True
+    a: Profile  # the first side
+    b: Profile  # the second. Differences are B less A.
+    table: pd.DataFrame  # the paired layers, each side's z and gap, and their differences
+    resamples: int  # behind the intervals
+    notes: list[str]  # what a reader of this result should know
+    paired: bool = True  # did both sides read the same contexts?
 
     @property
     def changed(self) -> list[int]:
         "A's layers at which z clearly differs."
-        table = self.table
-        clear = (table.delta_z_low > 2 * table.delta_z_se) | (
-            table.delta_z_high < -2 * table.delta_z_se
-        )
-        return list(table.layer_a[clear].tolist())
+        return list(self.table.layer_a[_is_clear(self.table)].tolist())
 
     def summary(self) -> list[str]:
         "Where z changed, and how much of that the null's draws could explain."
-        if self.table.delta_z.isna().all():
-            return ["No layer has a z in both models, so there is nothing to compare."]
-        row = self.table.loc[self.table.delta_z.abs().idxmax()]
-        largest = f"The largest change is {row.delta_z:+.2f}, at A's layer {row.layer_a:.0f}."
-        if row.delta_z_se > 0:
-            largest += (
-                f" The null's Monte Carlo error could explain a change of {2 * row.delta_z_se:.2f} there "
-                "(twice delta_z_se; the analytic null has none)."
-            )
-        where = f"z clearly differs at A's layers {', '.join(map(str, self.changed))}."
-        rule = " (Clearly: the interval, widened by twice delta_z_se, leaves out 0.)"
-        return [(where if self.changed else "No layer's z clearly differs.") + rule, largest]
+        return _summary(self.table)
 
-    def _names(self) -> list[str]:
-        same = self.a.run.get("precision") == self.b.run.get("precision")
-        return [
-            profile.name + ("" if same else f" ({profile.run.get('precision')})")
-            for profile in (self.a, self.b)
-        ]
+    def _resampling(self) -> str:
+        return f"{self.resamples} {'paired' if self.paired else 'independent'} resamples"
 
     def _caption(self) -> str:
-        if not self.paired:
-            return f"{describe_run(self.a.run)}; B's texts: {self.b.run.get('texts')}, unpaired"
-        return f"{describe_run(self.a.run)}, {self.resamples} paired resamples"
+        return f"{shared_footer([self.a.run, self.b.run])}, {self._resampling()}"
+
+    def method(self) -> str:
+        "How this was measured, in one sentence that names every setting that moves z."
+        intervals = f"and took 95% intervals for B less A from the spread of {self._resampling()}"
+        return f"{_both_methods(self.a.run, self.b.run)}, {intervals}{version_clause(self.a.run)}."
 
     def __repr__(self) -> str:
-        heading = "A: {}\nB: {}\n".format(*self._names()) + self._caption()
-        tables = [
-            format_table(self.table.filter(regex=rf"layer|(^|_){name}(_|$)"))
-            for name in ("z", "gap")
-        ]
+        heading = "A: {}\nB: {}\n".format(*_side_names(self.a, self.b)) + self._caption()
+        parts = [self.table.filter(regex=rf"layer|(^|_){name}(_|$)") for name in ("z", "gap")]
+        tables = [format_table(part).to_string(index=False) for part in parts]
         words = "\n".join([*self.summary(), *(f"Note: {note}" for note in self.notes)])
-        return "\n\n".join([heading, *(table.to_string(index=False) for table in tables), words])
+        return "\n\n".join([heading, *tables, words])
 
     def to_dict(self) -> dict[str, Any]:
         "Both runs and the table, ready for JSON."
-        record = {
-            "format_version": FORMAT_VERSION,
-            "a": self.a.run,
-            "b": self.b.run,
-            "resamples": self.resamples,
-        }
-        return record | {
-            "summary": self.summary(),
-            "notes": self.notes,
-            "layers": records(self.table),
-        }
+        runs = {"format_version": FORMAT_VERSION, "a": self.a.run, "b": self.b.run}
+        intervals = {"resamples": self.resamples, "paired": self.paired}
+        words = {"summary": self.summary(), "notes": self.notes}
+        return runs | intervals | words | {"layers": records(self.table)}
+
+    def to_latex(self) -> str:
+        "Both sides' z, and the changes in z and the gap with intervals, as a booktabs table."
+        table = self.table.filter(regex=r"^(layer|z)_[ab]$|^delta_(z|gap)(_low|_high)?$")
+        if table.layer_a.equals(table.layer_b):
+            table = table.drop(columns="layer_b").rename(columns={"layer_a": "layer"})
+        table = table.assign(clear=_is_clear(self.table).map({True: "yes", False: ""}))
+        key = " Clear: z's interval, widened by twice its Monte Carlo error, leaves out 0."
+        return latex_table(table, self.method() + key, self.notes)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "Draw both profiles, and their difference with its interval."
-        from pga_nbdev.results.plots import axes_or_new
-        from pga_nbdev.results.theme import (
-            BLUE,
-            INK,
-            ORANGE,
-            _make_legible,
-            short_name,
-            theme,
-            zero_line,
-        )
-
-        table = self.table
-        (name_a, name_b) = map(short_name, self._names())
-        with theme():
-            ax = axes_or_new(ax, self._caption())
-            ax.plot(table.layer_a, table.z_a, "o-", color=BLUE, label=f"A: {name_a}")
-            ax.plot(table.layer_a, table.z_b, "s-", color=ORANGE, label=f"B: {name_b}")
-            ax.plot(
-                table.layer_a, table.delta_z, "--", color=INK, label="B − A, with its 95% interval"
-            )
-            ax.fill_between(
-                table.layer_a,
-                table.delta_z_low,
-                table.delta_z_high,
-                color=INK,
-                alpha=0.15,
-                linewidth=0,
-            )
-            zero_line(ax)
-            ax.locator_params(axis="x", integer=True)
-            ax.set(xlabel="layer of A", ylabel="Subspace PGA z")
-            ax.legend()
-            _make_legible(ax)
-        return ax
+        return _draw(self.table, run_labels([self.a.run, self.b.run]), self._caption(), ax)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        "Write comparison.csv, comparison.json and comparison.png, with the two profiles in a/ and b/."
-        from pga_nbdev.results.plots import png_of
+        "Write comparison.csv, .json, .png and .pdf, with the two profiles in a/ and b/."
+        from pga_nbdev.results.plots import _pictures
 
-        files = {
-            f"{side}/{name}": content
-            for side in "ab"
-            for name, content in getattr(self, side).files().items()
-        }
+        files = _pictures("comparison", self.plot, self._caption())
         files["comparison.csv"] = csv_text(self.table)
         files["comparison.json"] = json.dumps(self.to_dict(), indent=2) + "\n"
-        files["comparison.png"] = png_of(self.plot, self._caption())
+        for side, profile in (("a", self.a), ("b", self.b)):
+            files |= {f"{side}/{name}": content for name, content in profile.files().items()}
         return save_result(folder, files)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        "Open a comparison that `save` or `pga compare --out` wrote."
+        return cls(**_read(Path(folder).expanduser()))

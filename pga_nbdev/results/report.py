@@ -8,91 +8,102 @@ __all__ = ['render_report']
 # %% ../../nbs/results/44_report.ipynb #5f988958
 import base64
 from collections.abc import Mapping
+from importlib.resources import files as package_files
 from typing import Any
 
 import jinja2
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from ._controls import by_question
+from ._explanation import Findings, explain, visible
+from ._methods import method_sentence
+from ._runs import describe_run
+from ._tables import format_table
 
-from .diagnosis import Diagnosis, _by_question
-from .profile import describe_run, format_table
+from ._writers import describe_cause, followed, shares_of, top_writers
+from .plots import _z_colours, draw_profile, png_of
 
-# %% ../../nbs/results/44_report.ipynb #ca2c1503
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>Subspace PGA of {{ d.profile.name }}</title>
-<style>
-body { font: 16px/1.5 system-ui, sans-serif; color: #222; max-width: 58rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.6rem; margin-bottom: 0; overflow-wrap: anywhere } h2 { margin-top: 2.2rem }
-img { max-width: 100% } .quiet { color: #555 } .scroll { overflow-x: auto } summary { cursor: pointer }
-#summary { background: #f2f6fa; border-left: 4px solid #0072B2; padding: .2rem 1.2rem }
-#summary h2 { margin: .8rem 0 0 }
-table { border-collapse: collapse; font-size: .88rem; margin: .8rem 0; font-variant-numeric: tabular-nums }
-th, td { border-bottom: 1px solid #ddd; padding: .25rem .7rem; text-align: left; vertical-align: top }
-code { background: #f3f3f3; white-space: pre-wrap; overflow-wrap: anywhere }
-</style>
-{% macro table(frame, quoted="") %}<div class="scroll"><table>
-<tr>{% for name in frame.columns %}<th>{{ name }}</th>{% endfor %}</tr>
-{% for row in shown(frame).to_dict("records") %}<tr>{% for name, cell in row.items() %}
-<td>{% if name == quoted %}<code>{{ cell }}</code>{% else %}{{ cell }}{% endif %}</td>{% endfor %}</tr>
-{% endfor %}</table></div>{% endmacro %}
-<h1>Subspace PGA of {{ d.profile.name }}</h1>
-<p class="quiet">{{ run }}</p>
-<section id="summary"><h2>Summary</h2>
-<ul>{% for line in d.summary() + d.profile.notes %}<li>{{ line }}</li>{% endfor %}</ul></section>
-<p>z says how much better the readout keeps a layer's distances than random subspaces of its size do.
-Beyond +2 is above chance, and beyond −2 is below.</p>
-<img alt="z by layer" width="680" src="{{ pictures['profile.png'] }}">
-<details><summary>The numbers</summary>{{ table(d.profile.table) }}</details>
-<h2>Does the sign hold?</h2>
-<p>Each row changes one choice. The top rows ask the same question another way, and they alone decide the verdicts.
-The CCR rows remove fewer or more components, which shows the cause of a sign. The matched null asks whether there is
-alignment beyond the covariance, and the input embedding whether another matrix would do as well.</p>
-<img alt="z by control and layer" src="{{ pictures['robustness.png'] }}">
-<details><summary>The numbers</summary>
-{% for heading, grid in grids.items() %}<p>{{ heading }}</p>{{ table(grid) }}{% endfor %}</details>
-{{ table(d.verdicts[["layer", "z", "verdict"]]) }}
-{% if d.causes | length %}<h2>Why are layers masked?</h2>{% endif %}
-{% if "writers.png" in pictures %}<p>A state is the sum of the embedding and of what each attention and MLP has added.
-Each row shares out one component's variance among them. A negative share takes back what others wrote.</p>
-<img alt="each writer's share of each component" src="{{ pictures['writers.png'] }}">{% endif %}
-{% for layer in d.causes.layer %}<h3>Layer {{ layer }}</h3><p>{{ d.cause(layer) }}</p>
-{{ table(of(d.components, layer)) }}
-<p class="quiet">overlap is the component's part in the readout. The rho columns are its rank correlations
-with the prediction's entropy, the position and the last token's frequency.</p>
-<details><summary>The last tokens and contexts that load most on these components</summary>
-<p class="quiet">share is the part of the component's variance. A context is shown by its end.</p>
-{{ table(of(d.loadings, layer), "text") }}</details>
-<details><summary>z in each band of the unembedding's spectrum</summary>{{ table(of(d.bands, layer)) }}</details>
-{% endfor %}
-{% if "kl" in d.behaviour %}<h2>Behaviour beside geometry</h2>
-<p>agreement and kl compare the logit lens with the final prediction. jsd_pga correlates a layer's distances with
-the divergences between the final predictions, and jsd_pga_partial controls for their entropy.</p>
-{{ table(d.profile.table[["layer", "z"]].merge(d.behaviour)) }}{% endif %}
-<p class="quiet">Weights {{ d.profile.run.get("fingerprint") }}, texts {{ d.profile.run.get("text_hash") }}.</p>
-</html>
-"""
+# %% ../../nbs/results/44_report.ipynb #14aa63d6
+_HEADERS = {
+    "null_mean": "null's mean",
+    "null_std": "null's spread",
+    "z_se": "z's error from the draws",
+    "p_adj": "p, allowing for all layers",
+    "z_low": "z from",
+    "z_high": "z to",
+    "gap_low": "gap from",
+    "gap_high": "gap to",
+    "variance": "share of the layer's variance",
+    "overlap": "part in the readout",
+    "share": "share of the component",
+    "text_index": "text number",
+    "first": "from direction",
+    "last": "to",
+    "agreement": "same top token",
+    "kl": "KL (nats)",
+    "jsd_pga": "distances follow predictions",
+    "jsd_pga_partial": "the same, beyond entropy",
+}
+_SHARES = ("variance", "overlap", "share", "agreement")
+
+# %% ../../nbs/results/44_report.ipynb #b40a443b
+def _in_words(table: pd.DataFrame) -> pd.DataFrame:
+    "A table as the page shows it."
+    shown = format_table(table)
+    for name in set(_SHARES) & set(table):
+        shown[name] = ["-" if np.isnan(share) else f"{share:z.0%}" for share in table[name]]
+    return shown.rename(columns=_HEADERS)
 
 
-def render_report(diagnosis: Diagnosis, files: Mapping[str, Any]) -> str:
-    "The report's HTML. `files` holds profile.png and robustness.png."
-    pictures = {
-        name: "data:image/png;base64," + base64.b64encode(content).decode()
-        for name, content in files.items()
-        if name.endswith(".png")
+def _components(layer: int, tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    "One layer's responsible components, with who wrote each and what it follows."
+    parts = tables["components"].query(f"layer == {layer}")
+    rows = parts.to_dict("records")
+    table = parts[["component", "variance", "overlap"]].copy()
+    if len(shares := tables["attribution"]):
+        table["written most by"] = [top_writers(shares_of(row, shares)) for row in rows]
+    if any(map(followed, rows)):
+        table["follows"] = ["; ".join(followed(row)) or "-" for row in rows]
+    return table
+
+# %% ../../nbs/results/44_report.ipynb #f5741d2c
+def _section(layer: int, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
+    loadings = tables["loadings"].query(f"layer == {layer}").drop(columns="layer")
+    quoted = zip(loadings.text, loadings.kind == "last token", strict=True)
+    return {
+        "layer": layer,
+        "cause": describe_cause(layer, tables, sentences=0),
+        "components": _components(layer, tables),
+        "loadings": loadings.assign(text=[visible(text, spaces) for text, spaces in quoted]),
+        "bands": tables["bands"].query(f"layer == {layer}").drop(columns="layer"),
     }
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
-        _PAGE
-    )
-    return template.render(
-        d=diagnosis,
-        run=describe_run(diagnosis.profile.run),
-        grids={
-            heading: part.map("{:+z.1f}".format, na_action="ignore").reset_index(names="control")
-            for heading, part in _by_question(diagnosis.robustness).items()
-        },
-        pictures=pictures,
-        shown=format_table,
-        of=lambda table, layer: table[table.layer == layer].drop(columns="layer"),
+
+# %% ../../nbs/results/44_report.ipynb #b9431e3b
+def _cell_style(z: float) -> str:
+    scale = _z_colours()
+    colour = "#bbbbbb" if np.isnan(z) else to_hex(colormaps[scale["cmap"]](scale["norm"](z)))
+    return f"background:{colour};color:{'#fff' if abs(z) > 10 else '#111'}"
+
+# %% ../../nbs/results/44_report.ipynb #cfa714e0
+def render_report(diagnosis: Findings, files: Mapping[str, Any]) -> str:
+    "The report's HTML. `files` holds profile.png, and writers.png if there is one."
+    profile = diagnosis.profile
+    tables = diagnosis.tables()
+    pictures = {name: files[name] for name in ("profile.png", "writers.png") if name in files}
+    pictures["narrow.png"] = png_of(lambda ax: draw_profile(profile, ax), "", (3.4, 3))
+    template = (package_files("pga_nbdev") / "data" / "report.html").read_text("utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(template).render(
+        profile=profile,
+        tables=tables,
+        run=describe_run(profile.run),
+        method=method_sentence(profile.run),
+        answers=explain(diagnosis),
+        grids=by_question(tables["robustness"]),
+        sections=[_section(layer, tables) for layer in tables["causes"].layer],
+        pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
+        in_words=_in_words,
+        cell_style=_cell_style,
     )
