@@ -12,6 +12,7 @@ from .core._aliases import MovedModules
 if TYPE_CHECKING:
     from .core.errors import PGAError
     from .models.extraction import States, extract
+    from .results._figures import plot
     from .results._track import Track
     from .results.comparison import Comparison
     from .results.diagnosis import Diagnosis
@@ -52,6 +53,7 @@ __all__ = [
     "measure",
     "measure_all",
     "monitor",
+    "plot",
     "plot_history",
     "probe",
     "rsa",
@@ -79,6 +81,7 @@ _HOMES = {
     "measure": "studies.measurement",
     "measure_all": "studies.measurement",
     "monitor": "studies.monitoring",
+    "plot": "results._figures",
     "plot_history": "studies.monitoring",
     "probe": "studies._probing",
     "rsa": "studies._agreeing",

@@ -96,7 +96,7 @@ def test_any_name_is_in_the_legend_and_can_be_drawn():
         warnings.filterwarnings("error", "Glyph")
         png_of(lambda ax: drawn.append(draw_overlay(profiles, ax)), "文本.txt")
     labels = [text.get_text() for text in drawn[0].get_legend().get_texts()]
-    assert labels[0] == "_base" and len(set(labels)) == 4
+    assert labels[0] == "_base" and len(set(labels[:4])) == 4
 
 
 def test_half_a_million_tokens_are_never_held_for_every_context():

@@ -27,6 +27,7 @@ def test_every_format_gives_pythons_numbers(pga_command, folder, tmp_path):
     assert sorted(path.name for path in (tmp_path / "run").iterdir()) == [
         "layers.csv",
         "null.csv",
+        "profile.pdf",
         "profile.png",
         "run.json",
     ]
@@ -64,6 +65,7 @@ def test_several_models_and_a_basis(pga_command, folder, other_folder, tmp_path)
     assert table.layer.tolist() == [0, 2, 3] * 2 and table.model.nunique() == 2
     assert sorted(path.name for path in (tmp_path / "run").iterdir()) == [
         "other",
+        "profile.pdf",
         "profile.png",
         "tiny",
     ]

@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+from graphlib import CycleError, TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 import nbformat
@@ -94,6 +96,38 @@ def test_each_part_imports_only_those_below_it():
                 or path.stem == "gpu"
                 or not re.search(r"(import|from) torch", source)
             ), path
+
+
+def import_graph(sources):
+    """What each module imports of the others, wherever in it the import stands."""
+    names = {path: ".".join(path.with_suffix("").parts) for path in sources}
+    graph = {}
+    for path, source in sources.items():
+        wanted = set()
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                wanted |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                relative = "." * node.level + (node.module or "")
+                home = resolve_name(relative, ".".join(path.parent.parts))
+                wanted |= {home, *(f"{home}.{alias.name}" for alias in node.names)}
+        graph[names[path]] = wanted & set(names.values())
+    return graph
+
+
+def test_no_imports_go_in_a_circle():
+    """Those inside functions and those for type checkers count too."""
+    TopologicalSorter(import_graph(modules(ROOT))).prepare()  # its error names the circle
+
+
+@pytest.mark.parametrize("back", ["from .a import x", "from . import a", "import top.part.a"])
+def test_a_circle_through_a_function_is_found(back):
+    sources = {
+        Path("top/part/a.py"): "from ..part.b import y",
+        Path("top/part/b.py"): f"def y():\n    {back}",
+    }
+    with pytest.raises(CycleError):
+        TopologicalSorter(import_graph(sources)).prepare()
 
 
 def test_every_public_name_resolves():

@@ -19,7 +19,7 @@ from pga_nbdev.results._saving import save_result
 from pga_nbdev.results.profile import save_profiles
 
 RELEASE = ROOT / "tests" / "released" / "0.1.0"
-RUN = ["layers.csv", "null.csv", "profile.png", "run.json"]
+RUN = ["layers.csv", "null.csv", "profile.pdf", "profile.png", "run.json"]
 HERE = Path("reproduce")
 
 
@@ -43,7 +43,8 @@ def test_a_rerun_replaces_what_the_release_wrote(earlier, files, tmp_path):
     shutil.copytree(RELEASE / "runs" / "bootstrap", out / "kept")
     (out / "causes.csv").write_text("My own causes")
     save_result(out, files)
-    assert listing(out) == sorted([*RUN, "causes.csv", "kept", *(f"kept/{name}" for name in RUN)])
+    kept = [f"kept/{name}" for name in listing(RELEASE / "runs" / "bootstrap")]
+    assert listing(out) == sorted([*RUN, "causes.csv", "kept", *kept])
 
 
 def test_a_rerun_removes_only_what_we_wrote_and_nobody_edited(files, tmp_path):

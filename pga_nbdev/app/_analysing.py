@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from ..core._bearing import USES, unused_by
 
 from ._flags import MODEL_HELP, PrecisionB, TokenizerB, flag, study
 from ._output import Format, show
+from ..core._bearing import USES, unused_by
 from ..core.files import csv_text
 
 if TYPE_CHECKING:
@@ -49,7 +49,8 @@ def _show(found: "Findings", out: Path | None, format: Format) -> None:
         return f"Saved {file} in {out}"
 
     data = run | {"rows": records(found.table)}
-    show(format, "\n".join(lines), found.table, data, run["notes"], save if out else None)
+    text = "\n".join(lines)
+    show(format, text, found.table, data, run["notes"], save if out else None, caption=lines[0])
 
 # %% ../../nbs/app/90d_analysing.ipynb #d6b2d30d
 commands = typer.Typer()

@@ -47,9 +47,12 @@ def measure(
 
     def save() -> str:
         save_profiles(profiles, str(out))
-        return f"Saved the tables and profile.png in {out}"
+        return f"Saved the tables and the plot in {out}"
 
-    show(format, text, table, data if several else data[0], notes, save if out else None)
+    def latex() -> str:
+        return "\n\n".join(profile.to_latex() for profile in profiles)
+
+    show(format, text, table, data if several else data[0], notes, save if out else None, latex)
 
 # %% ../../nbs/app/90c_measuring.ipynb #b8021075
 @study(commands)
@@ -61,7 +64,8 @@ def diagnose(model: Model, out: Path | None, format: Format, **given: Any) -> No
         return f"Saved the tables and {found.save(str(out)) / 'report.html'}"
 
     notes = found.profile.notes
-    show(format, repr(found), found.robustness, found.to_dict(), notes, save if out else None)
+    data = found.to_dict()
+    show(format, repr(found), found.robustness, data, notes, save if out else None, found.to_latex)
 
 # %% ../../nbs/app/90c_measuring.ipynb #c5a20da6
 _TEXTS_B = "B's texts, if not the same as A's. The samples are then independent."
@@ -87,7 +91,8 @@ def compare(
     def save() -> str:
         return f"Saved the tables and comparison.png in {found.save(str(out))}"
 
-    show(format, repr(found), found.table, found.to_dict(), found.notes, save if out else None)
+    data = found.to_dict()
+    show(format, repr(found), found.table, data, found.notes, save if out else None, found.to_latex)
 
 # %% ../../nbs/app/90c_measuring.ipynb #1ffa6413
 _RUN = "A folder of checkpoint-N folders, or a hub id."
@@ -146,4 +151,6 @@ def ablate(
         return f"Saved ablation.csv in {out}"
 
     data = run | {"arms": records(table)}
-    show(format, "\n".join(lines), table, data, run["notes"], save if out else None)
+    text = "\n".join(lines)
+    caption = "; ".join(lines[:2])
+    show(format, text, table, data, run["notes"], save if out else None, caption=caption)

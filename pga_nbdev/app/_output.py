@@ -21,6 +21,7 @@ class Format(StrEnum):
     table = "table"
     csv = "csv"
     json = "json"
+    latex = "latex"
 
 # %% ../../nbs/app/90b_output.ipynb #1d37d587
 def show(
@@ -30,18 +31,26 @@ def show(
     data: Any,
     notes: list[str],
     save: Callable[[], str] | None = None,
+    latex: Callable[[], str] | None = None,
+    caption: str = "",
 ) -> None:
-    "Print `text`, `table` as CSV or `data` as JSON. Then `save`, which says what it wrote."
-    if format == Format.csv:
+    """Print `text`, `table` as CSV or `data` as JSON. Then `save`, which says what it wrote.
+
+    The LaTeX is a result's own `latex`, or else `table` under the `caption`.
+    """
+    from pga_nbdev.results._tables import latex_table
+
+    if format in (Format.csv, Format.latex):
         for message in notes:
             note(message)
-    shown = {
-        "table": text,
-        "csv": csv_text(table).removesuffix("\n"),
-        "json": json.dumps(data, indent=2),
+    shown: dict[str, Callable[[], str]] = {
+        "table": lambda: text,
+        "csv": lambda: csv_text(table).removesuffix("\n"),
+        "json": lambda: json.dumps(data, indent=2),
+        "latex": latex or (lambda: latex_table(table, caption, notes)),
     }
     try:
-        print(shown[format], flush=True)
+        print(shown[format](), flush=True)
     finally:
         if save:
             note(save())

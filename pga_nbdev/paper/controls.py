@@ -18,8 +18,8 @@ from .unembedding import EMBEDDING
 from ..reproduction._analyses import Analysis, needs_for
 from ..reproduction._article import ABOUT, per_model
 from ..reproduction._jobs import Job
+from ..results._controls import AS_MEASURED, EMBEDDING_CONTROL, SAME, asks, draw_controls
 from ..results._palette import display_name
-from ..results.diagnosis import _SAME, AS_MEASURED, EMBEDDING_CONTROL, _asks, _draw_controls
 from ..results.plots import z_colour_bar
 from ..results.theme import new_figure
 from ..studies._fisher import fisher_bases
@@ -68,7 +68,7 @@ def all_controls(further: pd.DataFrame, *others: pd.DataFrame) -> pd.DataFrame:
     rows = pd.concat(
         [*named, further, embedding.assign(control=EMBEDDING_CONTROL)], ignore_index=True
     )
-    rows["asks"] = rows.control.map(_asks)
+    rows["asks"] = rows.control.map(asks)
     return rows.loc[
         rows.model.isin(further.model), [*ABOUT, "control", "asks", "layer", "gap", "z"]
     ]
@@ -80,7 +80,7 @@ def controls_figure(rows: pd.DataFrame) -> Figure:
     figure = new_figure(12.5, 3.5 * -(-len(groups) // 2) + 0.4)
     axes = figure.subplots(-(-len(groups) // 2), min(2, len(groups)), squeeze=False).ravel()
     for ax, (model, group) in zip(axes, groups, strict=False):
-        image = _draw_controls(group, ax, colour_bar=False)
+        image = draw_controls(group, ax, colour_bar=False)
         ax.set_title(display_name(model))
     for ax in axes[len(groups) :]:
         ax.axis("off")
@@ -101,7 +101,7 @@ def _rules(rows: pd.DataFrame) -> dict[str, Any]:
 # %% ../../nbs/paper/87_controls.ipynb #858be4d5
 def findings(rows: pd.DataFrame) -> pd.DataFrame:
     "Per model and finding that is true as measured: the controls that keep it, and overturn it."
-    table = per_model(rows[rows.control.map(_asks) == _SAME], _rules, "control")
+    table = per_model(rows[rows.control.map(asks) == SAME], _rules, "control")
     found = []
     for _, group in table.groupby("model", sort=False):
         holds = group.drop(columns=ABOUT).set_index("control")

@@ -12,11 +12,11 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+
 from ._controls import SIGNS, deciding, sign_of, z_by_control
 from ._curves import Scored
 from ._methods import SITES
 from ._runs import and_list, layer_list, number_list, settings_of
-
 from ._writers import FOLLOWS, TRACKED, top_writers
 
 # %% ../../nbs/results/43b_explanation.ipynb #86d0abe9
@@ -35,7 +35,7 @@ _READOUTS = {
     "fisher": "that the model's predictions are most sensitive to",
     "own basis": "that were given as a basis",
 }
-_UNEMBEDDING = "that the unembedding, the matrix that scores the next token, reads most strongly"
+_UNEMBEDDING = "that the unembedding (the matrix that scores the next token) reads most strongly"
 
 
 def what_z_says(profile: Scored) -> str:
@@ -44,8 +44,9 @@ def what_z_says(profile: Scored) -> str:
     size = f"k = {settings['k']}" if "k" in settings else "k"
     width = f", of {profile.run['width']:,}," if "width" in profile.run else ""
     matched = ", matched in variance," * (settings.get("null") == "matched")
+    site = "" if settings["site"] == "resid" else f", here {SITES[settings['site']]}"
     return (
-        f"Each text gives one vector, its state, in {SITES[settings['site']]} at each layer. "
+        f"At each layer, each text gives one vector: its state{site}. "
         f"The readout is the {size} directions{width} "
         f"{_READOUTS.get(settings['readout'], _UNEMBEDDING)}. "
         "A layer's z says how much better the readout keeps the distances between its states "
@@ -93,7 +94,7 @@ def does_it_hold(profile: Scored, robustness: pd.DataFrame) -> str:
         return "Not known: no control could be run." if layers else ""
     firm = [layer for layer in layers if (signs[layer].dropna() == own).all()]
     short = "Yes." if firm == layers else "In part." if firm else "Not under every control."
-    which = _are(firm).capitalize() if firm else "No such layer is"
+    which = _are(firm).capitalize() if firm else "None of these layers is"
     said = [
         f"{short} A control repeats the measurement with one choice changed, such as the size k, "
         "the matrix that gives the readout, or the sample.",
@@ -169,26 +170,26 @@ def _tracked(components: pd.DataFrame) -> list[str]:
     rhos = components.reindex(columns=[f"rho_{name}" for name in TRACKED]).astype(float)
     said = []
     unrelated = []
-    for words, (_, rho) in zip(TRACKED.values(), rhos.items(), strict=True):
+    features = TRACKED | {"entropy": "the model's uncertainty (the prediction's entropy)"}
+    for words, (_, rho) in zip(features.values(), rhos.items(), strict=True):
         if following := int((rho.abs() >= FOLLOWS).sum()):
             best = components.loc[rho.abs().idxmax()]
             said.append(
-                f"{following} of the {len(rho)} follow{'s' * (following == 1)} {words}, most "
-                f"closely component {best.component:.0f} of layer {best.layer:.0f} "
+                f"{words.capitalize()} is followed by {following} of the {len(rho)}, most "
+                f"closely by component {best.component:.0f} of layer {best.layer:.0f} "
                 f"(rank correlation {_signed(rho[best.name], 2)})."
             )
         elif rho.notna().any():
             unrelated.append(words)
     if unrelated:
-        said.append(f"None has a rank correlation of {FOLLOWS} with {' or '.join(unrelated)}.")
+        listed = " or ".join(unrelated)
+        said.append(f"None reaches a rank correlation of {FOLLOWS} with {listed}.")
     return said
 
 # %% ../../nbs/results/43b_explanation.ipynb #13683052
 def what_they_track(profile: Scored, components: pd.DataFrame, loadings: pd.DataFrame) -> str:
     "What the responsible components correlate with, and the token that most marks one."
     said = _tracked(components)
-    if any(TRACKED["entropy"] in sentence for sentence in said):
-        said.append("The entropy is how unsure the model is of the next token.")
     tokens = loadings[loadings.kind == "last token"]
     expected = tokens.contexts / profile.run.get("n", np.inf)
     if len(marked := tokens[(tokens.share >= 0.1) & (tokens.share >= 2 * expected)]):

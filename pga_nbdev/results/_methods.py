@@ -42,7 +42,7 @@ def sample_clause(run: Run) -> str:
     contexts += " with distinct last tokens" * bool(settings["distinct"])
     lengths = f"at least {settings['min_tokens']} tokens, cut at {settings['max_tokens']}"
     lengths += ", with the generation prompt" * bool(settings["generation_prompt"])
-    return f"in {SITES[settings['site']]} at {position} of {contexts} from {source} ({lengths})"
+    return f"in {SITES[settings['site']]} at {position} of {contexts} ({lengths}) from {source}"
 
 # %% ../../nbs/results/40c_methods.ipynb #bccebd24
 _MATRICES = {

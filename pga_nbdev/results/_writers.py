@@ -53,7 +53,8 @@ def shares_of(part: Mapping[str, Any], attribution: pd.DataFrame) -> pd.DataFram
 def followed(part: Mapping[str, Any]) -> list[str]:
     "What one row of `components` follows."
     rhos = {words: part.get(f"rho_{name}", np.nan) for name, words in TRACKED.items()}
-    return [f"{words} (rho {rho:+.2f})" for words, rho in rhos.items() if abs(rho) >= FOLLOWS]
+    strong = {words: rho for words, rho in rhos.items() if abs(rho) >= FOLLOWS}
+    return [f"{words} (correlation {rho:+.2f})" for words, rho in strong.items()]
 
 
 def describe_component(part: Mapping[str, Any], attribution: pd.DataFrame) -> str:
@@ -114,7 +115,6 @@ def draw_writers(
 ) -> "Axes":
     "A heat map of the shares."
     from pga_nbdev.results._marks import heat_map
-
     from pga_nbdev.results.plots import axes_or_new
     from pga_nbdev.results.theme import theme
 

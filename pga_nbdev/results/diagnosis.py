@@ -13,6 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
+
+from ..core.arrays import Array
+from ..core.errors import PGAError
+from ..core.files import csv_text
 from pga_nbdev.results._controls import (
     AS_MEASURED,
     CAUSE,
@@ -30,13 +34,9 @@ from pga_nbdev.results._controls import (
 )
 from ._methods import method_sentence
 from ._runs import and_list, describe_run, layer_list
+from ._saving import save_result
 from ._stored import TABLES, empty_table, read_diagnosis
 from ._tables import format_table, latex_table, records
-
-from ..core.arrays import Array
-from ..core.errors import PGAError
-from ..core.files import csv_text
-from ._saving import save_result
 from ._writers import describe_cause, draw_writers, npy_bytes, writers_size
 from .profile import FORMAT_VERSION, Profile, load
 
@@ -92,6 +92,9 @@ def _for_a_paper(robustness: pd.DataFrame, causes: pd.DataFrame) -> pd.DataFrame
     return table
 
 # %% ../../nbs/results/43_diagnosis.ipynb #29531375
+_RECOMPUTED = "The verdicts shown here follow from the stored z by today's rule."
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
     "How far a profile can be trusted, and what masks its masked layers."
@@ -190,6 +193,8 @@ class Diagnosis:
         profile = load(path)
         if not (path / "robustness.csv").is_file():
             raise PGAError(f"{path} has no robustness.csv, and so no diagnosis. Try pga.load.")
+        if profile.run.get("statistics") == 1 and _RECOMPUTED not in profile.notes:
+            profile.run["notes"].append(_RECOMPUTED)
         return cls(profile, **read_diagnosis(path, profile))
 
 # %% ../../nbs/results/43_diagnosis.ipynb #3f6a33b3

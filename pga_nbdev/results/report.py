@@ -16,12 +16,12 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
+
 from ._controls import by_question
 from ._explanation import Findings, explain, visible
 from ._methods import method_sentence
 from ._runs import describe_run
 from ._tables import format_table
-
 from ._writers import describe_cause, followed, shares_of, top_writers
 from .plots import _z_colours, draw_profile, png_of
 
@@ -43,8 +43,8 @@ _HEADERS = {
     "last": "to",
     "agreement": "same top token",
     "kl": "KL (nats)",
-    "jsd_pga": "distances follow predictions",
-    "jsd_pga_partial": "the same, beyond entropy",
+    "jsd_pga": "JSD-PGA",
+    "jsd_pga_partial": "beyond entropy",
 }
 _SHARES = ("variance", "overlap", "share", "agreement")
 
@@ -84,7 +84,7 @@ def _section(layer: int, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
 def _cell_style(z: float) -> str:
     scale = _z_colours()
     colour = "#bbbbbb" if np.isnan(z) else to_hex(colormaps[scale["cmap"]](scale["norm"](z)))
-    return f"background:{colour};color:{'#fff' if abs(z) > 10 else '#111'}"
+    return f"background:{colour};color:{'#fff' if abs(z) > 7 else '#111'}"
 
 # %% ../../nbs/results/44_report.ipynb #cfa714e0
 def render_report(diagnosis: Findings, files: Mapping[str, Any]) -> str:

@@ -23,7 +23,8 @@ from ..method.bootstrap import bootstrap as resample_scores
 from ..method.correction import DegenerateLayer, correct
 from ..method.readout import orthonormal, readout_basis
 from ..method.score import Scores, _check_scored, score_layers, summarise
-from ..results.profile import Profile, _layer_list, library_versions
+from ..results._runs import layer_list
+from ..results.profile import Profile, library_versions
 
 # %% ../../nbs/studies/50_arrays.ipynb #12fde47d
 def own_basis(basis: Any, k: float | None, n_states: int, width: int) -> Array:
@@ -51,7 +52,7 @@ def _fallback_notes(scores: Scores, layers: Sequence[int]) -> list[str]:
         if moments.failure:
             by_reason.setdefault(moments.failure, []).append(layers[row])
     return [
-        f"The analytic null falls back to {scores.null.shape[1]} draws at {_layer_list(some)}: {reason}."
+        f"The analytic null falls back to {scores.null.shape[1]} draws at {layer_list(some)}: {reason}."
         for reason, some in by_reason.items()
     ]
 
@@ -67,7 +68,7 @@ def _layer_notes(
     )
     if doubtful := [layer for layer, doubt in zip(layers, doubts, strict=True) if doubt]:
         notes.append(
-            f"What CCR-{ccr} removes is not well determined at {_layer_list(doubtful)}: the next eigenvalue is close, "
+            f"What CCR-{ccr} removes is not well determined at {layer_list(doubtful)}: the next eigenvalue is close, "
             "or two halves of the contexts disagree on the component. Another sample may move z there."
         )
     return notes + _fallback_notes(scores, layers)
@@ -138,7 +139,7 @@ def _with_jackknife(profile: Profile, left_out: dict[str, Array]) -> Profile:
     if lacking := table.layer[table.z.notna() & table.z_low.isna()].tolist():
         run["notes"] = [
             *profile.notes,
-            f"No interval at {_layer_list(lacking)}: the score rests on too few contexts.",
+            f"No interval at {layer_list(lacking)}: the score rests on too few contexts.",
         ]
     return replace(profile, table=table, run=run)
 

@@ -20,14 +20,11 @@ from ..core.options import Options
 from ..method.score import _answer, _check_scored, _Question, readout_rhos, summarise
 from ..models.extraction import States
 from ..models.texts import Texts
-from pga_nbdev.results.diagnosis import (
-    AS_MEASURED,
-    EMBEDDING_CONTROL,
-    Diagnosis,
-    _asks,
-    _no_attribution,
-)
-from ..results.profile import Profile, _unequal_n
+from ..results._controls import AS_MEASURED, CCR_CONTROLS, EMBEDDING_CONTROL, asks
+from ..results._runs import unequal_n
+from ..results._stored import empty_table
+from ..results.diagnosis import Diagnosis
+from ..results.profile import Profile
 from ._culprits import LOADING_COLUMNS, Culprits
 from pga_nbdev.studies.measurement import (
     _open,
@@ -52,7 +49,7 @@ def control_options(options: Options, width: int) -> dict[str, Options]:
         f"{name} readout": {"readout": name} for name in ("raw", "centered", "folded", "fisher")
     }
     changes |= {"distinct last tokens": {"distinct": True}}
-    changes |= {f"CCR-{order}": {"ccr": order} for order in (0, 1, 5, 10)}
+    changes |= {name: {"ccr": order} for name, order in CCR_CONTROLS.items()}
     other_null = "uniform" if options.null == "matched" else "matched"
     changes |= {
         f"{other_null} null": {"null": other_null},
@@ -139,7 +136,7 @@ def _controls(
 def _control_notes(tables: list[pd.DataFrame], refused: dict[str, str], n: int) -> list[str]:
     notes = [f"The control '{name}' was not run. {why}" for name, why in refused.items()]
     return notes + [
-        f"Under '{t.control[0]}', {_unequal_n([n, t.n[0]])}" for t in tables if t.n[0] != n
+        f"Under '{t.control[0]}', {unequal_n([n, t.n[0]])}" for t in tables if t.n[0] != n
     ]
 
 
@@ -259,7 +256,7 @@ def diagnose(
     robustness = pd.concat(
         [_rows(AS_MEASURED, profile.table, len(states.contexts)), *tables], ignore_index=True
     )
-    robustness["asks"] = robustness.control.map(_asks)
+    robustness["asks"] = robustness.control.map(asks)
     left_out: dict[str, str] = {}
 
     def part(name: str, make: Callable[[], Any], otherwise: Any) -> Any:
@@ -281,7 +278,7 @@ def diagnose(
             "bands", lambda: _bands(states, profile, settled), pd.DataFrame(columns=_BAND_COLUMNS)
         ),
         behaviour,
-        part("attribution", culprits.attribution, _no_attribution()),
+        part("attribution", culprits.attribution, empty_table()),
     )
     profile.run["notes"] += _control_notes(tables, refused, len(states.contexts))
     profile.run["notes"] += [f"Left out: {name}. {why}" for name, why in left_out.items()]
