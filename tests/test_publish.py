@@ -177,7 +177,7 @@ def test_a_comparison_states_what_differs_for_each_side():
     assert found.method().count("texts.txt") == 1 and "4 paired resamples" in found.method()
     found = replace(found, b=changed(found.b, texts="code.txt"), paired=False)
     for words in (found.method(), repr(found)):
-        assert "texts.txt" in words and "code.txt" in words and "independent resamples" in words
+        assert "texts.txt" in words and "code.txt" in words and "independent samples" in words
 
 
 def latex_of_each(profile, diagnosis):

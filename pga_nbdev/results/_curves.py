@@ -15,11 +15,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
-from ._marks import band
-from ._runs import run_labels, unequal_n
 
 from ..core.errors import note
+from ._marks import band
 from ._palette import display_name
+from ._runs import run_labels, unequal_n
 from pga_nbdev.results.theme import (
     _CYCLE,
     _legend_label,

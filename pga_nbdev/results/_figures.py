@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
-from ._curves import VALUES, draw_curves
-from ._runs import shared_footer
 
 from ..core.errors import PGAError
+from ._curves import VALUES, draw_curves
+from ._runs import shared_footer
 from .comparison import Comparison
 from .diagnosis import Diagnosis
 from .plots import axes_or_new

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from ._controls import AS_MEASURED, asks
 from ._reading import note_if_edited, read_record, read_table, reading
-
 from .profile import Profile
 
 # %% ../../nbs/results/43c_stored.ipynb #09d0b5e8

@@ -119,7 +119,7 @@ class Comparison:
     a: Profile  # the first side
     b: Profile  # the second. Differences are B less A.
     table: pd.DataFrame  # the paired layers, each side's z and gap, and their differences
-    resamples: int  # behind the intervals
+    resamples: int  # behind the intervals. If not `paired`, each side's jackknife groups.
     notes: list[str]  # what a reader of this result should know
     paired: bool = True  # did both sides read the same contexts?
 
@@ -133,7 +133,8 @@ class Comparison:
         return _summary(self.table)
 
     def _resampling(self) -> str:
-        return f"{self.resamples} {'paired' if self.paired else 'independent'} resamples"
+        unpaired = "jackknife groups in each of two independent samples"
+        return f"{self.resamples} {'paired resamples' if self.paired else unpaired}"
 
     def _caption(self) -> str:
         return f"{shared_footer([self.a.run, self.b.run])}, {self._resampling()}"

@@ -28,7 +28,7 @@ from pga_nbdev.results._controls import (
     draw_controls,
     overturn_counts,
     sign_of,
-    verdict,  # noqa: F401
+    verdict,
     verdicts,
     z_by_control,
 )

@@ -14,10 +14,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
+
 from ._curves import Scored, draw_curves
 from ._marks import heat_map
 from ._runs import shared_footer
-
 from .theme import figure_bytes, footer, new_figure, short_name, theme
 
 # %% ../../nbs/results/42_plots.ipynb #29c8ed8c

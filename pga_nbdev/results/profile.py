@@ -16,16 +16,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from ._methods import method_sentence
-from ._reading import FORMAT_VERSION, STATISTICS, read_run
-from ._runs import describe_run, model_of, shared_footer
-from ._tables import format_table, latex_table, records
 
 import pga_nbdev
 from ..core.arrays import Array
 from ..core.files import csv_text
 from ..core.options import MASKED_BELOW
+from ._methods import method_sentence
+from ._reading import FORMAT_VERSION, STATISTICS, read_run
+from ._runs import describe_run, model_of, shared_footer
 from ._saving import folder_name, save_result
+from ._tables import format_table, latex_table, records
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,8 +9,8 @@ __all__ = ['INK', 'GREY', 'ORANGE', 'BLUE', 'GREEN', 'theme', 'short_name', 'mod
 # %% ../../nbs/results/40_theme.ipynb #1b966cbc
 import io
 import textwrap
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import PurePath
 from typing import Any
@@ -49,9 +49,13 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def theme() -> Any:
+@contextmanager
+def theme() -> Iterator[None]:
     "A context in which matplotlib draws in our style."
-    return mpl.rc_context(_STYLE)
+    with mpl.rc_context(_STYLE):
+        yield
+        interactive = mpl.is_interactive()
+    mpl.interactive(interactive)  # Jupyter turns this on at the first figure, and it must stay
 
 # %% ../../nbs/results/40_theme.ipynb #bebc923c
 def short_name(model: str) -> str:
