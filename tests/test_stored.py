@@ -1,4 +1,4 @@
-"""Saved runs and rows: a rerun replaces our own files only, and nothing cut or stale is accepted."""
+"""Saved runs and rows: a rerun replaces only our files, and nothing cut or stale is accepted."""
 
 import shutil
 from dataclasses import replace
