@@ -13,7 +13,7 @@ import pandas as pd
 from helpers import ROOT, passages, save_model, tiny_model
 
 PAGE = (ROOT / "docs" / "recipes.md").read_text("utf-8")
-SHAPE = {"hidden_size": 128, "num_hidden_layers": 2}
+SHAPE = {"hidden_size": 256, "num_hidden_layers": 2}
 
 
 def blocks(language):

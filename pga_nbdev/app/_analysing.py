@@ -30,6 +30,10 @@ def _heading(run: dict[str, Any]) -> str:
     settings = dict(run["settings"])
     own = [key for key in USES[run["study"]] if key in ("k", "ccr", "n_null")]
     own += [key for key in ("experiment", "permutations", "folds") if key in settings]
+    if settings.get("experiment") == "projection":  # which scores no layer
+        own = ["k", "experiment"]
+    if "b" in run and run["b"]["k"] != settings["k"]:
+        settings["k"] = f"{settings['k']} and {run['b']['k']}"
     chosen = [f"{key} = {settings.pop(key)}" for key in own]
     models = " and ".join(map(name, [run, run["b"]] if "b" in run else [run]))
     return f"{models}\n" + ", ".join([describe_run(run | {"settings": settings}), *chosen])

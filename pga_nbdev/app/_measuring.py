@@ -104,7 +104,7 @@ def track(
     model: Annotated[str, typer.Argument(help=_RUN)],
     out: Path | None,
     format: Format,
-    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="NAMES")] = None,
     revisions: Annotated[list[str] | None, flag("Model", _REVISIONS, metavar="NAMES")] = None,
     **given: Any,
 ) -> None:
