@@ -254,6 +254,8 @@ class Article:
         words = "(one computed from the rows)" if callable(conclusion) else conclusion
         if self._committed:
             raise AssertionError(f"The committed rows do not support this conclusion: {words}")
+        if not all(len(table) for table in tables):
+            return self._markdown("*Not run.*")
         warning = "*A conclusion written for the committed rows does not hold on this run's"
         self._markdown(f"{warning}.*" if callable(conclusion) else f"{warning}:*\n\n> {words}")
 
