@@ -85,7 +85,7 @@ def _sections(out: Path) -> dict[str, list[Path]]:
     return {title: paths for title, paths in sections.items() if paths}
 
 # %% ../../nbs/app/94_gallery.ipynb #55500bd1
-def _table(path: Path) -> str:
+def _table(path: Path, named: bool) -> str:
     table = pd.read_csv(path)
     drawn = path.with_suffix(".png").exists()
     if not {"model", "status"} <= set(table) or (drawn and len(table) > 60):
@@ -96,7 +96,7 @@ def _table(path: Path) -> str:
     measured = table[table.status == "ok"]
     text = f"{in_words(table, own)}\n\n{escaped(describe_sample(measured))}".strip()
     if len(measured) <= 26 and not drawn:
-        return text
+        return f"{escaped(path.name)}:\n\n{text}" if named else text
     summary = f"{escaped(path.name)}: {len(measured)} rows"
     return f"<details><summary>{summary}</summary>\n\n{text}\n\n</details>"
 
@@ -107,7 +107,8 @@ def _section(title: str, paths: list[Path]) -> list[str]:
     toy = "**From a toy model that we trained, and not from Pythia.**" * ("small-neox" in models)
     pictures = [f"![{escaped(title)}]({path.name})" for path in paths if path.suffix == ".png"]
     links = ", ".join(f"[{path.name}]({path.name})" for path in paths if path.suffix != ".png")
-    return [f"## {escaped(title)}", toy, *pictures, *map(_table, tables), links]
+    shown = [_table(path, named=len(tables) > 1) for path in tables]
+    return [f"## {escaped(title)}", toy, *pictures, *shown, links]
 
 # %% ../../nbs/app/94_gallery.ipynb #7842c417
 def _verdicts(out: Path, notebooks: str | None = None) -> str:

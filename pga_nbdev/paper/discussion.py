@@ -46,8 +46,9 @@ def _late_by_width(profiles: pd.DataFrame, sweep: pd.DataFrame, k: int) -> pd.Da
 
 # %% ../../nbs/paper/76_discussion.ipynb #b4ed79ca
 def _draw_widths(ax: Axes, table: pd.DataFrame) -> None:
+    marks: dict[str, Any] = {"markersize": 8, "linestyle": ""}
     for row in table.itertuples():
-        style = model_style(row.model, row.width) | {"markersize": 8, "linestyle": ""}
+        style = model_style(row.model, row.width) | marks
         ax.plot(row.width, row.late_z, **style, zorder=3)
     pythias = table[table.model.str.contains("pythia")].groupby("width").late_z.min()
     ax.plot(pythias, color=GREY, linewidth=0.8, label="the Pythias, joined")

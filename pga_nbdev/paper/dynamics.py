@@ -178,8 +178,9 @@ def _dark_figure(rows: pd.DataFrame) -> Figure:
     figure = new_figure(8, 4)
     ax = figure.subplots()
     ax.fill_between([0.8, 1], 0, 100, color=GREY, alpha=0.16, lw=0, label="the paper's rule")
+    marks: dict[str, Any] = {"linestyle": "", "markersize": 5}
     for model, group in rows.groupby("model", sort=False):
-        style = model_style(model, group.width.iloc[0]) | {"linestyle": "", "markersize": 5}
+        style = model_style(model, group.width.iloc[0]) | marks
         ax.plot(group.dark_overlap, group.effective_rank, **style)
     masked = masked_rows(rows)
     rings: dict[str, Any] = {"s": 130, "facecolors": "none", "edgecolors": INK, "linewidths": 0.8}

@@ -98,8 +98,8 @@ def _draw_troughs(by_width: Axes, by_ccr: Axes, rows: pd.DataFrame) -> None:
     for model, group in _inner(rows).groupby("model", sort=False):
         width = group.width.iloc[0]
         lowest = group.groupby("ccr", sort=False).z.min()
-        style = model_style(model, width) | {"label": None}
-        by_width.plot(width, lowest.iloc[0], **style | {"markersize": 7})
+        style: dict[str, Any] = model_style(model, width) | {"label": None}
+        by_width.plot(width, lowest.iloc[0], **style, markersize=7)
         if model in theirs:
             by_width.plot(width, theirs[model], **style | hollow)
         by_ccr.plot(lowest.sort_index(), **style)

@@ -106,7 +106,7 @@ def _draw_correlations(ax: Axes, found: pd.DataFrame) -> None:
 def figure8(rows: pd.DataFrame) -> Figure:
     "z and two metrics by layer in the most masked model, and every metric's correlation with z."
     figure = new_figure(10.5, 6.2)
-    left, right = figure.subfigures(1, 2, width_ratios=[1, 1.55])
+    left, right = figure.subfigures(1, 2, width_ratios=[1, 1.55], squeeze=False)[0]
     lines = left.subplot_mosaic([["z"], ["alpha_req"], ["participation_ratio"]], sharex=True)
     _draw_layers(lines, rows[rows.model == most_masked(rows)])
     found = correlations(rows)

@@ -61,7 +61,7 @@ def describe_sample(rows: pd.DataFrame) -> str:
         return ""
     groups = rows.groupby(SAMPLE, sort=False)
     shared = len(groups) > 1 and len(rows.groupby(["texts", "n"])) == 1
-    parts = []
+    parts: list[str] = []
     for (n, tokens, precision, texts), group in groups:
         source = f"{texts}, n = {n:,.0f}"
         said = f"up to {tokens:.0f} tokens, {precision}"

@@ -276,6 +276,17 @@ def _writers(table: Tables) -> str:
     return f"The MLPs write {share} of each masking component in {names(rows.model)}."
 
 
+def _tracks(table: Tables) -> str:
+    masked = table("suspects", f"z < {MASKED_BELOW}")[["model", "component"]]
+    largest = table("tracks").merge(masked).filter(like="rho_").abs().max()
+    return (
+        "The strongest rank correlation of any of them is "
+        f"{largest['rho_entropy']:.2f} with the prediction's entropy, "
+        f"{largest['rho_frequency']:.2f} with the token's frequency and "
+        f"{largest['rho_position']:.2f} with its position."
+    )
+
+# %% ../../nbs/reproduction/68_sentences.ipynb #9fe8cf72
 def _removal(table: Tables) -> str:
     rows = table("removal", f"z < {MASKED_BELOW}")
     given = rows[rows.arm == "given"]
@@ -294,7 +305,7 @@ def _last_layer(table: Tables) -> str:
         f"which includes {rows.tied.sum():.0f} of the {len(tied)} models with tied embeddings."
     )
 
-# %% ../../nbs/reproduction/68_sentences.ipynb #9fe8cf72
+# %% ../../nbs/reproduction/68_sentences.ipynb #0f89bb4c
 class Question(NamedTuple):
     "A question of our own: its notebook, the table that it rests on, and its answer."
 
@@ -308,6 +319,7 @@ BEYOND = [
     Question("Do the findings outlast other choices?", "87_controls", "findings", _controls),
     Question("Is masking an artefact of W_U?", "88_mechanism", "fisher_findings", _fisher),
     Question("What writes the masking components?", "88_mechanism", "suspects", _writers),
+    Question("What do they track?", "88_mechanism", "tracks", _tracks),
     Question("Does the model need them?", "88_mechanism", "removal", _removal),
     Question("Is the last layer always aligned?", "76_discussion", "regimes", _last_layer),
 ]
