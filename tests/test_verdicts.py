@@ -61,8 +61,8 @@ def test_a_claim_is_graded_on_each_case(changes, z, expected):
     ("comparable", "sample", "status"),
     [
         ("natural texts", {"max_tokens": 128}, "reproduced"),
-        ("same sample", {"max_tokens": 128}, "not comparable"),
-        ("same sample", {"max_tokens": [512, 512, 128, 128]}, "partly"),
+        ("same length", {"max_tokens": 128}, "not comparable"),
+        ("same length", {"max_tokens": [512, 512, 128, 128]}, "partly"),
         ("natural texts", {"texts": "builtin (model-generated)"}, "not comparable"),
         ("natural texts", {"texts": "user-generated-posts.txt"}, "reproduced"),
         ("always", {"texts": "builtin (model-generated)"}, "reproduced"),
@@ -86,7 +86,7 @@ def test_a_claim_in_the_first_releases_form():
 def test_the_list_of_claims_is_well_formed():
     claims = published()
     assert set(claims.finding) - {""} == set(SENTENCES)
-    assert set(claims.comparable) <= {"always", "natural texts", "same sample", "never"}
+    assert set(claims.comparable) <= {"always", "natural texts", "same length", "never"}
     assert ((claims.rule == "within") == (claims.tolerance != "")).all()
     assert not claims.duplicated(["section", "claim"]).any()
     leaning = (claims.claim + claims.note).str.contains(

@@ -83,8 +83,8 @@ def _comparable_rows(claim: Any, rows: pd.DataFrame) -> pd.DataFrame:
     if claim.comparable == "always":
         return rows
     fit = ~rows.texts.isin(_GENERATED) & (claim.comparable != "never")
-    if claim.comparable == "same sample":
-        fit &= (rows.n >= _PAPER_N) & (rows.max_tokens >= _PAPER_TOKENS)
+    if claim.comparable == "same length":
+        fit &= rows.max_tokens >= _PAPER_TOKENS
     return rows[fit]
 
 # %% ../../nbs/results/46_published.ipynb #da432bc7
@@ -133,7 +133,7 @@ def _left_out(models: list[str], rows: pd.DataFrame) -> str:
     measured = set(rows.model)
     reasons = {
         "Not run on {}.": [model for model in models if model not in measured],
-        "Not counted, as the sample differs: {}.": [model for model in models if model in measured],
+        "Not counted, for shorter contexts: {}.": [model for model in models if model in measured],
     }
     said = [
         words.format(", ".join(map(display_name, own))) for words, own in reasons.items() if own
