@@ -13,6 +13,7 @@ from helpers import ROOT
 
 import pga_nbdev as pga
 from pga_nbdev.core._aliases import RENAMED
+from pga_nbdev.core.errors import ModelUnavailable
 from pga_nbdev.core.settings import Settings
 from pga_nbdev.models._handle import ModelHandle
 from pga_nbdev.models.cache import list_cache
@@ -139,20 +140,26 @@ def test_a_released_run_opens_whole(run, tmp_path):
     assert again.table.equals(profile.table) and again.run == profile.run
 
 
-def test_the_released_cache_serves_every_study(release):
+def test_the_released_cache_serves_every_study(release, monkeypatch):
     assert {"first", "second"} <= {Path(name).name for name in list_cache().model}
     saved = pga.load("runs/bootstrap")
     again = pga.measure("first", **OPTIONS, bootstrap=4)
     assert np.allclose(again.table[["rho", "z"]], saved.table[["rho", "z"]], atol=1e-3)
     assert all(again.run[key] == saved.run[key] for key in ("fingerprint", "text_hash"))
-    behaviour = pd.read_csv("runs/diagnose/behaviour.csv")
-    assert np.allclose(
-        pga.diagnose("first", **OPTIONS).behaviour[behaviour.columns], behaviour, atol=1e-4
-    )
     compared = pga.compare("first", "second", **OPTIONS, bootstrap=4)
     assert np.allclose(
         compared.table.delta_z, pd.read_csv("runs/compare/comparison.csv").delta_z, atol=1e-3
     )
+
+    def out_of_reach(_):
+        raise ModelUnavailable("Cannot get the weights.")
+
+    # The Fisher control needs the model. Without it, all that the release gave is still there.
+    monkeypatch.setattr(ModelHandle, "running", out_of_reach)
+    diagnosis = pga.diagnose("first", **OPTIONS)
+    behaviour = pd.read_csv("runs/diagnose/behaviour.csv")
+    assert np.allclose(diagnosis.behaviour[behaviour.columns], behaviour, atol=1e-4)
+    assert list(diagnosis.left_out) == ["fisher readout"]
 
 
 def test_released_rows_open_whole_and_stay_finished(release):
