@@ -114,8 +114,9 @@ def outcome(model, **more):
         return pga.measure(model, **{SMALL} | more).run["fingerprint"]
     except pga.PGAError as error:
         return str(error)
-found = [outcome("lab/tiny@step1", k=99), outcome("lab/tiny"), outcome("lab/gated"), outcome("lab/tinny")]
-found += [outcome("lab/tiny@step2"), "", outcome("lab/tiny@step1"), outcome("lab/tiny", revision="step1")]
+found = [outcome("lab/tiny@step1", k=99), outcome("lab/tiny")]
+found += [outcome("lab/gated"), outcome("lab/tinny"), outcome("lab/tiny@step2"), ""]
+found += [outcome("lab/tiny@step1"), outcome("lab/tiny", revision="step1")]
 huggingface_hub.constants.HF_HUB_OFFLINE = True
 print(json.dumps([*found, outcome("lab/tiny"), outcome("lab/other")]))
 """

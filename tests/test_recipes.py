@@ -58,4 +58,6 @@ def test_the_recipes_run(pga_command, tmp_path, monkeypatch):
     plt.close("all")
     assert names["table"].layer.tolist() == [0, 1, 2] and not names["kinds"].paired
     assert names["run"].table.step.unique().tolist() == [500, 1000]
-    assert (tmp_path / "runs" / "training" / "track.png").exists()
+    assert (tmp_path / "runs" / "training" / "track.pdf").exists()
+    assert len(names["ax"].get_legend().get_texts()) >= 2 and (tmp_path / "gap.pdf").exists()
+    assert r"\toprule" in (tmp_path / "table.tex").read_text()

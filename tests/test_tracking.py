@@ -39,6 +39,7 @@ def test_steps_come_in_order_with_the_rows_of_measure(run, tmp_path):
     for step, rows in found.table.groupby("step"):
         alone = pga.measure(run / f"checkpoint-{step}", tokenizer=run, **SMALL)
         assert_frame_equal(rows.drop(columns="step").reset_index(drop=True), alone.table)
+    assert "at 3 training steps from 5 to 100" in found.method() and "$100$ &" in found.to_latex()
     loaded = pga.Track.load(found.save(tmp_path / "out"))
     assert loaded.table.equals(found.table) and loaded.run == found.run
     (tmp_path / "out" / "track.csv").write_text("step,layer,z\n")

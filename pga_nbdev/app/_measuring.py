@@ -116,7 +116,8 @@ def track(
     def save() -> str:
         return f"Saved track.csv and track.png in {found.save(str(out))}"
 
-    show(format, repr(found), found.table, found.to_dict(), found.notes, save if out else None)
+    data = found.to_dict()
+    show(format, repr(found), found.table, data, found.notes, save if out else None, found.to_latex)
     if found.failed:
         raise typer.Exit(1)
 

@@ -13,13 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from ..core.errors import PGAError, first_line
 from ..core.files import csv_text
 from ..core.options import MASKED_BELOW
+from ._methods import method_sentence
 from ._saving import content_hash, save_result
+from ._tables import latex_table
 from .profile import FORMAT_VERSION, Profile, describe_run, format_table, records
 
 if TYPE_CHECKING:
@@ -81,9 +82,21 @@ class Track:
         "For each `step`: `min_z`, and the number of `masked_layers`."
         return _by_step(self.table, self.run.get("last_layer", self.table.layer.max()))
 
+    def _wide(self) -> pd.DataFrame:
+        return z_grid(self.table).sort_index().T.add_prefix("z_").reset_index()
+
+    def method(self) -> str:
+        "How it was measured, in one sentence."
+        steps = self.table.step
+        span = f"at {steps.nunique()} training steps from {steps.min():,} to {steps.max():,}"
+        return method_sentence(self.run, span)
+
+    def to_latex(self) -> str:
+        "Each step's z by layer as a booktabs table, with the method as its caption."
+        return latex_table(self._wide(), self.method(), self.notes)
+
     def __repr__(self) -> str:
-        wide = z_grid(self.table).sort_index().T.map(lambda z: "-" if np.isnan(z) else f"{z:+.1f}")
-        shown = format_table(self.summary()).join(wide.add_prefix("z_").reset_index(drop=True))
+        shown = format_table(self.summary().merge(self._wide(), on="step"))
         lines = [self.run.get("model", "A training run"), describe_run(self.run), ""]
         told = self.notes[: len(self.failed) + 10]
         lines += [shown.to_string(index=False), *(f"Note: {note}" for note in told)]
@@ -104,14 +117,11 @@ class Track:
         return self._record() | {"rows": records(self.table)}
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        "Write track.csv, track.png and run.json into `folder`, in place of any earlier result."
-        from pga_nbdev.results.plots import png_of
+        "Write track.csv, .png and .pdf, and run.json, in place of any earlier result."
+        from pga_nbdev.results.plots import _pictures
 
-        files: dict[str, bytes | str] = {
-            "track.csv": csv_text(self.table),
-            "track.png": png_of(self.plot, describe_run(self.run)),
-            "run.json": json.dumps(self._record()),
-        }
+        files = _pictures("track", self.plot, describe_run(self.run))
+        files |= {"track.csv": csv_text(self.table), "run.json": json.dumps(self._record())}
         return save_result(folder, files)
 
     @classmethod

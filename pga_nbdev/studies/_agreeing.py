@@ -10,15 +10,15 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-from ..core._bearing import bearing_on
-from ._findings import Findings, Request
-from ._pairs import open_paired, two_sides
 
+from ..core._bearing import bearing_on
 from ..core.arrays import Array
 from ..core.errors import PGAError
 from ..method.rsa import cross_model_rsa
 from ..models.extraction import States
 from ..models.texts import Texts
+from ._findings import Findings, Request
+from ._pairs import open_paired, two_sides
 from .measurement import _describe_states, layers_read_by, readout_spectrum
 
 # %% ../../nbs/studies/64c_agreeing.ipynb #ed642a9c

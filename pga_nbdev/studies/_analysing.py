@@ -9,12 +9,12 @@ __all__ = ['spectral_findings', 'spectral', 'lens_findings', 'lens', 'mantel_fin
 from typing import Any
 
 import pandas as pd
-from ._findings import Findings, request
 
 from ..core.errors import PGAError
 from ..core.options import whole_number
 from ..method.spectral import spectral_table
 from ..models.texts import Texts
+from ._findings import Findings, request
 from .predictions import behaviour_table
 from .stability import mantel_table
 

@@ -11,8 +11,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import pandas as pd
-from ..core._bearing import bearing_on, unused_by
 
+from ..core._bearing import bearing_on, unused_by
 from ..core.arrays import Array
 from ..core.errors import PGAError, note
 from ..core.options import Options

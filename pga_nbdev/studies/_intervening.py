@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-from ._findings import Findings, Request, request
 
 from ..core.errors import PGAError
 from ..models.texts import Texts
+from ._findings import Findings, Request, request
 from .intervention import _displace, _project
 
 # %% ../../nbs/studies/64d_intervening.ipynb #6228fc02

@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ._findings import Findings, request
 
 from ..core.errors import PGAError, require
 from ..core.options import whole_number
 from ..method.probes import probe_accuracy
 from ..models.contexts import Contexts
 from ..models.texts import Texts, read_texts
+from ._findings import Findings, request
 from ._sources import holds_states
 
 # %% ../../nbs/studies/64b_probing.ipynb #d492acd7
