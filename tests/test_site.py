@@ -21,7 +21,7 @@ def pages():
 
 
 def test_every_notebook_and_manual_page_is_in_the_sidebar_once(pages):
-    listed = re.findall(r"'href': '([^']+)\.md'", str(build.sidebar(pages)))
+    listed = re.findall(r"'href': '([^']+)\.html'", str(build.sidebar(pages, [])))
     files = [*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/*/*.ipynb"), *ROOT.glob("docs/*.md")]
     assert len(listed) == len(set(listed)) == len(pages)
     assert {path.relative_to(ROOT).with_suffix("").as_posix() for path in files} < set(listed)

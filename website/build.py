@@ -58,13 +58,14 @@ def staged(page: Page, suffix: str = ".md") -> str:
     return str(page.source.with_name(stem + suffix))
 
 
-def sidebar(pages: list[Page]) -> list[dict[str, Any]]:
-    """Each page under the section of its folder."""
+def sidebar(pages: list[Page], rendered: list[str]) -> list[dict[str, Any]]:
+    """Each page under the section of its folder. Quarto knows only the `rendered` by their .md."""
     folders: dict[str, list[dict[str, str]]] = {name: [] for name in (*SECTIONS, *LIBRARY)}
     for page in pages:
         folder = {".": "nbs", "figures": "nbs/paper"}.get(name := str(page.source.parent), name)
         text = "Home" if name == "." else page.title
-        folders.setdefault(folder, []).append({"text": text, "href": staged(page)})
+        address = staged(page) if staged(page) in rendered else staged(page, ".html")
+        folders.setdefault(folder, []).append({"text": text, "href": address})
     first = folders.pop("nbs")
     main = [{"section": title, "contents": folders.pop(name)} for name, title in SECTIONS.items()]
     library = [
@@ -124,7 +125,7 @@ def main(*words: str) -> None:
     files = stage(pages, ROOT, STAGE)
     settings = yaml.safe_load((HERE / "_quarto.yml").read_text("utf-8"))
     settings["project"]["render"] = chosen
-    settings["website"]["sidebar"]["contents"] = sidebar(pages)
+    settings["website"]["sidebar"]["contents"] = sidebar(pages, chosen)
     (STAGE / "_quarto.yml").write_text(yaml.safe_dump(settings), "utf-8")
     for name in ("theme.scss", "tables.lua"):
         shutil.copy(HERE / name, STAGE)
@@ -132,6 +133,8 @@ def main(*words: str) -> None:
     for name in files:
         (STAGE / "_site" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(STAGE / name, STAGE / "_site" / name)
+    if words:  # the search keeps the index of the last whole build
+        (STAGE / "_site/search.json").unlink()
     shutil.copytree(STAGE / "_site", OUT, dirs_exist_ok=True)
 
 

@@ -19,5 +19,7 @@ def home_page(root: Path) -> Page:
     findings = {row["key"]: row for row in rows}
     text = Path(__file__).with_name("home.md.jinja").read_text("utf-8")
     template = jinja2.Template(text, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    filled = template.render(findings=findings, notebook=notebook)
+    order = {"Holds in part": 1, "Does not hold": 2, "Not run": 3}  # after those that hold
+    ranked = sorted(findings.values(), key=lambda row: order.get(row["verdict"], 0))
+    filled = template.render(findings=findings, ranked=ranked, notebook=notebook)
     return markdown_page(PurePosixPath("index.md"), filled)

@@ -69,6 +69,14 @@ def _only_imports(code: str) -> bool:
         return False
 
 
+def _fold(path: Path, code: str, outputs: list[dict[str, Any]]) -> str:
+    """Imports are folded. So is all code of the articles, and that of the tour's pictures."""
+    draws = any("image/png" in output.get("data", {}) for output in outputs)
+    if path.parent.name == "paper" or (path.stem == "tour" and draws):
+        return "Code"
+    return "Imports" if _only_imports(code) else ""
+
+
 def _blocks(path: Path, pictures: dict[str, bytes]) -> list[tuple[str, str]]:
     """Each part of a notebook, with the label of the fold that hides it, if one does."""
     blocks = []
@@ -77,15 +85,14 @@ def _blocks(path: Path, pictures: dict[str, bytes]) -> list[tuple[str, str]]:
         if cell["cell_type"] == "markdown":
             blocks.append(("", text))
         elif cell["cell_type"] == "code" and (code := _DIRECTIVE.sub("", text).strip()):
-            fold = "Imports" if _only_imports(code) else ""
             kind = "{.python .exported}" if "#| export" in text else "{.python}"
-            blocks.append(("Code" if path.parent.name == "paper" else fold, fenced(code, kind)))
+            blocks.append((_fold(path, code, cell["outputs"]), fenced(code, kind)))
             blocks += [("", _output(output, path.stem, pictures)) for output in cell["outputs"]]
     return [(fold, text) for fold, text in blocks if text]
 
 
 def notebook_page(root: Path, path: Path) -> Page:
-    """Imports are folded, and so is all code of the paper's notebooks, which read as articles."""
+    """A notebook's prose, code and outputs. Folded cells that follow each other share a fold."""
     source = PurePosixPath(path.relative_to(root).as_posix())
     pictures: dict[str, bytes] = {}
     parts = []
