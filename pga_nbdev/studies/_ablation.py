@@ -41,7 +41,7 @@ def stream_at(states: States, layer: int) -> Array:
 
 
 def removal_edits(stream: Array, given: Array, following: Array, seed: int) -> dict[str, Array]:
-    "Each arm's edits (n, d), for the orthonormal bases of the `given` subspace and of the one `following` it."
+    "Each arm's edits (n, d), for orthonormal bases of the `given` and `following` subspaces."
     centred = centre(stream)
     random = null_bases(len(given), given.shape[1], 1, seed)[0]
     own, chance, following = (-centred @ basis @ basis.T for basis in (given, random, following))
@@ -55,7 +55,7 @@ def removal_edits(stream: Array, given: Array, following: Array, seed: int) -> d
 
 # %% ../../nbs/studies/60_ablation.ipynb #d65d9cae
 def rotation_edits(stream: Array, components: Array, readout: Array, seed: int) -> dict[str, Array]:
-    "The edits (n, d) that turn each of `components` (d, r) into `readout` (d, k), or elsewhere outside it."
+    "The edits (n, d) that turn `components` (d, r) into `readout` (d, k), or elsewhere."
     scores = centre(stream) @ components
     random = np.random.default_rng([seed, 3]).normal(size=components.T.shape)
     inside = unit_rows(components.T @ readout @ readout.T)
@@ -67,10 +67,9 @@ def rotation_edits(stream: Array, components: Array, readout: Array, seed: int) 
 
 # %% ../../nbs/studies/60_ablation.ipynb #ad56c3c7
 def _changes(states: States, finals: Array) -> Rows:
-    "What the arms change, from final states (contexts, 1 + arms, d) of which each context's first is unedited."
-    log_probs = states.head.log_probs(finals.reshape(-1, finals.shape[2]), normed=True).reshape(
-        *finals.shape[:2], -1
-    )
+    "What the arms change, from final states (contexts, 1 + arms, d). Each first is unedited."
+    flat = states.head.log_probs(finals.reshape(-1, finals.shape[2]), normed=True)
+    log_probs = flat.reshape(*finals.shape[:2], -1)
     kl, entropy = np.empty((2, *finals.shape[:2]))
     for i, rows in enumerate(log_probs):
         kl[i] = (rows[0] - rows) @ np.exp(rows[0], dtype=np.float64)
@@ -82,7 +81,7 @@ def _changes(states: States, finals: Array) -> Rows:
         "entropy_change": entropy[:, 1:] - entropy[:, :1],
     }
 
-
+# %% ../../nbs/studies/60_ablation.ipynb #c196883e
 def _finish(
     states: States, layer: int, edits: list[Array], missing: list[int]
 ) -> Iterator[tuple[list[int], Rows]]:
@@ -99,15 +98,11 @@ def _finish(
         bar = stack.enter_context(progress_bar(len(missing), "Ablating", "context"))
 
         def finals(i: int) -> Array:
-            edited = np.stack([stream[i], *(stream[i] + edit[i] for edit in edits)]).astype(
-                np.float32
-            )
+            edited = np.array([stream[i], *(stream[i] + edit[i] for edit in edits)], np.float32)
             bar.update()
-            return (
-                patch(ids[i], np.full(len(edited), layer), edited)
-                if patch
-                else head.normalise(edited)
-            )
+            if patch is None:
+                return head.normalise(edited)
+            return patch(ids[i], np.full(len(edited), layer), edited)
 
         for start in range(0, len(missing), 16):
             some = missing[start : start + 16]
@@ -128,20 +123,16 @@ def mean_intervals(found: Mapping[str, Array]) -> pd.DataFrame:
         "agreement": (share, np.clip(middle - half, 0, share), np.clip(middle + half, share, 1)),
         "entropy_change": (entropy, entropy - margin, entropy + margin),
     }
-    ends = ("", "_low", "_high")
-    return pd.DataFrame(
-        {
-            name + end: v
-            for name, three in columns.items()
-            for end, v in zip(ends, three, strict=True)
-        }
-    )
+    table = {}
+    for name, (mean, low, high) in columns.items():
+        table |= {name: mean, f"{name}_low": low, f"{name}_high": high}
+    return pd.DataFrame(table)
 
-
+# %% ../../nbs/studies/60_ablation.ipynb #d01146a9
 def edit_effects(
     states: States, layer: int, edits: Mapping[str, Array], count: int | None = None
 ) -> pd.DataFrame:
-    "What each arm's edits at `layer` do to the prediction, in all contexts or the first `count`. They are cached."
+    "What each arm's edits at `layer` do to the prediction, in all contexts or the first `count`."
     count = min(count or len(states.contexts), len(states.contexts))
     arms = [np.ascontiguousarray(edit[:count], np.float32) for edit in edits.values()]
     key = versioned(states.key(layer, [hashlib.sha256(edit.data).hexdigest() for edit in arms]))
@@ -167,11 +158,11 @@ def _component_numbers(components: Any) -> list[int]:
         )
     return numbers
 
-
+# %% ../../nbs/studies/60_ablation.ipynb #fb2d15e1
 def _check_request(
     layer: int, basis: Any, numbers: list[int], shape: tuple[int, ...]
 ) -> Array | None:
-    "Refuse what cannot be done on states of this shape. Gives the basis for the layer, made orthonormal."
+    "Refuse what cannot be done on states of this shape. Gives the layer's orthonormal basis."
     count, n, width = shape
     check_count(n)
     if layer >= count:
@@ -183,12 +174,12 @@ def _check_request(
     needed = numbers[-1] + len(numbers) if basis is None else 2 * basis.shape[1]
     if needed > min(n - 1, width):
         raise PGAError(
-            f"With its control, this takes {needed} directions, and {n} states of width {width} have "
-            f"{min(n - 1, width)}. Remove fewer, or raise -n."
+            f"With its control, this takes {needed} directions, and {n} states of width {width} "
+            f"have {min(n - 1, width)}. Remove fewer, or raise -n."
         )
     return basis  # type: ignore[no-any-return]
 
-
+# %% ../../nbs/studies/60_ablation.ipynb #942660dc
 def subspaces(stream: Array, basis: Array | None, numbers: list[int]) -> tuple[Array, Array]:
     "The given subspace and the one that follows it, (d, r) each."
     if not centre(stream).any():
@@ -198,7 +189,7 @@ def subspaces(stream: Array, basis: Array | None, numbers: list[int]) -> tuple[A
     directions = principal_directions(stream, numbers[-1] + len(numbers))
     return directions[:, np.array(numbers) - 1], directions[:, numbers[-1] :]
 
-# %% ../../nbs/studies/60_ablation.ipynb #ebc63a02
+# %% ../../nbs/studies/60_ablation.ipynb #70288be9
 def ablation_of(
     model: Any,
     texts: Texts,
@@ -226,22 +217,13 @@ def ablation_of(
     stream = stream_at(states, layer)
     removed, following = subspaces(stream, basis, numbers)
     table = edit_effects(states, layer, removal_edits(stream, removed, following, given.seed))
-    run = {
-        "format_version": FORMAT_VERSION,
-        "study": "ablation",
-        **_describe_states(states),
-        "n": len(stream),
-    }
-    run |= {
-        "layer": layer,
-        "components": numbers,
-        "rank": removed.shape[1],
-        "basis_hash": _hash(basis),
-    }
+    run = {"format_version": FORMAT_VERSION, "study": "ablation", **_describe_states(states)}
+    run |= {"n": len(stream), "layer": layer, "components": numbers}
+    run |= {"rank": removed.shape[1], "basis_hash": _hash(basis)}
     settings = {name: value for name, value in asdict(given).items() if name not in _SCORING}
     return table, run | {"settings": settings, "versions": library_versions()}
 
-# %% ../../nbs/studies/60_ablation.ipynb #fb2d15e1
+# %% ../../nbs/studies/60_ablation.ipynb #7b7c2b22
 def ablate(
     model: Any,
     texts: Texts = "builtin",
@@ -252,11 +234,12 @@ def ablate(
     tokenizer: Any = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """What the prediction loses when a subspace is removed from the last position's state at `layer`.
+    """What the prediction loses when a subspace is removed from the last state at `layer`.
 
-    Give the subspace as a `basis` (d, r), or as principal `components` counted from 1, such as "2-3". The result has a
-    row per `arm`: `given`, and three controls. `kl` (nats), top-1 `agreement` and `entropy_change` each have a 95%
-    interval. `model` may be a `States`. The options that choose the contexts and run the model are those of `measure`.
+    Give the subspace as a `basis` (d, r), or as principal `components` counted from 1, such as
+    "2-3". The result has a row per `arm`: `given`, and three controls. `kl` (nats), top-1
+    `agreement` and `entropy_change` each have a 95% interval. `model` may be a `States`. The
+    options that choose the contexts and run the model are those of `measure`.
     """
     table, run = ablation_of(model, texts, layer, basis, components, tokenizer, options)
     for message in run.get("notes", []):

@@ -26,9 +26,10 @@ def fisher_sample(contexts: Sequence[list[int]], options: Options) -> list[list[
     chosen = contexts[: options.fisher_n]
     different = len({tuple(ids) for ids in chosen})
     length = options.fisher_tokens
-    while 2 * len(
-        {tuple(ids[: max(1, length // 2)]) for ids in chosen}
-    ) < different and length < max(map(len, chosen)):
+    while length < max(map(len, chosen)):
+        first_halves = {tuple(ids[: max(1, length // 2)]) for ids in chosen}
+        if 2 * len(first_halves) >= different:
+            break
         length *= 2
     return [ids[:length] for ids in chosen]
 
@@ -38,12 +39,11 @@ def _eigenvectors(matrix: Array, count: int) -> tuple[Array, Array]:
         raise PGAError(
             "The model's gradients are not finite. Half precision can overflow: use float32."
         )
-    values, vectors = eigh(
-        matrix.astype(np.float64), subset_by_index=(len(matrix) - count, len(matrix) - 1)
-    )
+    top = (len(matrix) - count, len(matrix) - 1)
+    values, vectors = eigh(matrix.astype(np.float64), subset_by_index=top)
     return values[::-1], vectors[:, ::-1].astype(np.float32)
 
-
+# %% ../../nbs/studies/61_fisher.ipynb #9d58512b
 def _directions(states: States, sample: list[list[int]], seed: int, count: int) -> Rows:
     from pga_nbdev.models._gradients import fisher_matrices
 
@@ -52,19 +52,17 @@ def _directions(states: States, sample: list[list[int]], seed: int, count: int) 
         progress_bar(len(sample), "Fisher readout", "context") as bar,
     ):
         matrices = fisher_matrices(adapter, sample, seed, bar)
-    values, vectors = zip(
-        *in_threads(lambda matrix: _eigenvectors(matrix, count), matrices), strict=True
-    )
+    found = in_threads(lambda matrix: _eigenvectors(matrix, count), matrices)
+    values, vectors = zip(*found, strict=True)
     return {"values": np.stack(values), "vectors": np.stack(vectors)}
 
-# %% ../../nbs/studies/61_fisher.ipynb #4dbe41a3
+# %% ../../nbs/studies/61_fisher.ipynb #2bfbf3aa
 def fisher_bases(states: States, options: Options) -> Array:
-    "The Fisher readout of each layer, (L + 1, d, k). Layer L's is for its state before the final norm."
+    "The Fisher readout of each layer, (L + 1, d, k). Layer L's is for before the final norm."
     sample = fisher_sample(states.contexts.ids, options)
     count = min(states.hidden.shape[2], max(256, options.k))
-    key = hashlib.sha256(
-        repr((states._owner.precision == "bfloat16", sample, options.seed, count)).encode()
-    ).hexdigest()
+    decisive = (states._owner.precision == "bfloat16", sample, options.seed, count)
+    key = hashlib.sha256(repr(decisive).encode()).hexdigest()
     held = vars(states._owner).setdefault("_fisher", {})  # a model passed as an object has no cache
     if key not in held:
         shelf = states._owner.shelf("fisher")
@@ -75,7 +73,7 @@ def fisher_bases(states: States, options: Options) -> Array:
     gradients = sum(len(ids) - min(8, len(ids) // 2) for ids in sample)
     if options.k > (rank := min(gradients, int((values > 1e-8 * values[:, :1]).sum(1).min()))):
         raise PGAError(
-            f"k = {options.k} is above the rank of the Fisher information, which is {rank} in this sample. "
-            "Use a smaller k, or raise --fisher-n or --fisher-tokens."
+            f"k = {options.k} is above the rank of the Fisher information, which is {rank} in "
+            "this sample. Use a smaller k, or raise --fisher-n or --fisher-tokens."
         )
     return np.asarray(held[key]["vectors"][:, :, : options.k], np.float64)

@@ -18,7 +18,7 @@ from ..core.options import Options
 from ..models.extraction import States
 from .arrays import own_basis
 
-# %% ../../nbs/studies/62_sources.ipynb #753ac846
+# %% ../../nbs/studies/62_sources.ipynb #11c262c0
 def _is_array(value: Any) -> bool:
     return (
         hasattr(value, "shape")
@@ -32,13 +32,14 @@ def holds_states(source: Any) -> bool:
     layers = source if isinstance(source, list | tuple) and source else [source]
     return isinstance(source, States) or all(map(_is_array, layers))
 
-
+# %% ../../nbs/studies/62_sources.ipynb #beba6fc0
 def _as_states(source: Any, texts: Any, unembedding: Any) -> States:
     if _is_array(texts) and unembedding is None:  # in second place, as in subspace_pga
         return _as_states(source, "builtin", texts)
     if not (isinstance(texts, str) and texts == "builtin"):
         raise PGAError(
-            "States already have their contexts. Leave the texts out, or pass the model in their place."
+            "States already have their contexts. "
+            "Leave the texts out, or pass the model in their place."
         )
     if not isinstance(source, States):
         return States.from_arrays(source, unembedding)
@@ -50,7 +51,7 @@ def _as_states(source: Any, texts: Any, unembedding: Any) -> States:
         )
     return replace(source, _spare=States.from_arrays(source.hidden, unembedding)._spare)
 
-# %% ../../nbs/studies/62_sources.ipynb #0179ac41
+# %% ../../nbs/studies/62_sources.ipynb #9d1878d3
 _FIXED = (
     "column",
     "encoding",
@@ -65,19 +66,19 @@ _FIXED = (
 
 
 def _options_for(states: States, given: Options) -> Options:
-    "The options that were `given`, with those of the contexts as they were when the states were made."
-    made: dict[str, Any] = {name: getattr(states._owner.options, name) for name in _FIXED} | {
-        "n": len(states.contexts)
-    }
+    "The options that were `given`, with those of the contexts as the states were made."
+    made: dict[str, Any] = {name: getattr(states._owner.options, name) for name in _FIXED}
+    made["n"] = len(states.contexts)
     for name, value in made.items():
         if getattr(given, name) not in (value, getattr(Options(), name)):
             raise PGAError(
-                f"{name} = {getattr(given, name)!r} cannot apply to states that already exist. Leave it out, "
-                "take some of the states with .select, or pass the model in their place."
+                f"{name} = {getattr(given, name)!r} cannot apply to states that already exist. "
+                "Leave it out, take some of the states with .select, "
+                "or pass the model in their place."
             )
     return replace(given, **made, distinct=given.distinct or states._owner.options.distinct)
 
-
+# %% ../../nbs/studies/62_sources.ipynb #266b09f4
 def open_states(
     source: Any, texts: Any, unembedding: Any, basis: Any, options: Mapping[str, Any]
 ) -> tuple[States, Options, Array | None]:
@@ -94,7 +95,7 @@ def open_states(
         settled = replace(settled, k=basis.shape[-1])
     return states, settled._at_width(width), basis
 
-
+# %% ../../nbs/studies/62_sources.ipynb #f246ad98
 def check_paired(a: States, b: States) -> None:
     "Refuse two sets of states that are not of the same texts, as far as that can be told."
     known = a.contexts.text_hash and b.contexts.text_hash

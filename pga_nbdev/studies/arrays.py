@@ -26,7 +26,7 @@ from ..method.score import Scores, _check_scored, score_layers, summarise
 from ..results._runs import layer_list
 from ..results.profile import Profile, library_versions
 
-# %% ../../nbs/studies/50_arrays.ipynb #12fde47d
+# %% ../../nbs/studies/50_arrays.ipynb #e3d4b3a9
 def own_basis(basis: Any, k: float | None, n_states: int, width: int) -> Array:
     "A caller's basis (d, k), or one per layer (layers, d, k), checked and made orthonormal."
     basis = as_array(basis, "basis", {2: "(d, k)", 3: "(layers, d, k)"})
@@ -37,26 +37,28 @@ def own_basis(basis: Any, k: float | None, n_states: int, width: int) -> Array:
         )
     if basis.ndim == 3 and len(basis) != n_states:
         raise PGAError(
-            f"basis has {len(basis)} layers and the states have {n_states}. Give one each, or one for all."
+            f"basis has {len(basis)} layers and the states have {n_states}. "
+            "Give one each, or one for all."
         )
     if k is not None and Options.of({"k": k})._at_width(width).k != basis.shape[-1]:
         raise PGAError(f"k = {k}, but the basis has {basis.shape[-1]} columns. Leave k out.")
-    return (
-        orthonormal(basis) if basis.ndim == 2 else np.stack([orthonormal(layer) for layer in basis])
-    )
+    if basis.ndim == 2:
+        return orthonormal(basis)
+    return np.stack([orthonormal(layer) for layer in basis])
 
-
+# %% ../../nbs/studies/50_arrays.ipynb #2e064699
 def _fallback_notes(scores: Scores, layers: Sequence[int]) -> list[str]:
     by_reason: dict[str, list[int]] = {}
     for row, moments in scores.analytic.items():
         if moments.failure:
             by_reason.setdefault(moments.failure, []).append(layers[row])
     return [
-        f"The analytic null falls back to {scores.null.shape[1]} draws at {layer_list(some)}: {reason}."
+        f"The analytic null falls back to {scores.null.shape[1]} draws at {layer_list(some)}: "
+        f"{reason}."
         for reason, some in by_reason.items()
     ]
 
-
+# %% ../../nbs/studies/50_arrays.ipynb #c8d3b43d
 def _layer_notes(
     scores: Scores, states: Sequence[Array], layers: Sequence[int], ccr: int
 ) -> list[str]:
@@ -68,12 +70,13 @@ def _layer_notes(
     )
     if doubtful := [layer for layer, doubt in zip(layers, doubts, strict=True) if doubt]:
         notes.append(
-            f"What CCR-{ccr} removes is not well determined at {layer_list(doubtful)}: the next eigenvalue is close, "
-            "or two halves of the contexts disagree on the component. Another sample may move z there."
+            f"What CCR-{ccr} removes is not well determined at {layer_list(doubtful)}: "
+            "the next eigenvalue is close, or two halves of the contexts disagree on the "
+            "component. Another sample may move z there."
         )
     return notes + _fallback_notes(scores, layers)
 
-# %% ../../nbs/studies/50_arrays.ipynb #ecf91d7b
+# %% ../../nbs/studies/50_arrays.ipynb #21cb139d
 def _misses(states: Array, basis: Array, ccr: int) -> bool:
     "Is the subspace orthogonal to all the corrected states?"
     few = states[: ccr + 8] / magnitude(states[: ccr + 8])
@@ -86,12 +89,11 @@ def _misses(states: Array, basis: Array, ccr: int) -> bool:
         return False
     return bool(np.linalg.norm(corrected @ basis) < 1e-6 * np.linalg.norm(corrected))
 
-
+# %% ../../nbs/studies/50_arrays.ipynb #69c12ced
 def _without_missed(scores: Scores, states: Sequence[Array], basis: Array, ccr: int) -> Scores:
     bases = np.broadcast_to(basis, (len(states), *basis.shape[-2:]))
-    for row, missed in enumerate(
-        in_threads(lambda i: _misses(states[i], bases[i], ccr), range(len(states)))
-    ):
+    misses = in_threads(lambda i: _misses(states[i], bases[i], ccr), range(len(states)))
+    for row, missed in enumerate(misses):
         if missed:
             scores.rho[row] = np.nan
             scores.null[row] = np.nan
@@ -99,11 +101,11 @@ def _without_missed(scores: Scores, states: Sequence[Array], basis: Array, ccr: 
             scores.degenerate[row] = "the subspace is orthogonal to all of its corrected states"
     return _check_scored(scores)
 
-# %% ../../nbs/studies/50_arrays.ipynb #e3d4b3a9
+# %% ../../nbs/studies/50_arrays.ipynb #6489d06f
 def profile_of(
     states: Sequence[Array] | Array, basis: Array, options: Options, run: dict[str, Any]
 ) -> Profile:
-    "Score checked states against an orthonormal basis, with no intervals. `run` says where they came from."
+    "Score checked states against an orthonormal basis. `run` says where they came from."
     n, width = states[0].shape
     layers = options.check_shape(len(states), n, width)
     chosen = [states[layer] for layer in layers]
@@ -120,7 +122,7 @@ def profile_of(
     }
     return Profile(table, scores.null, run | facts | record)
 
-# %% ../../nbs/studies/50_arrays.ipynb #f1d47140
+# %% ../../nbs/studies/50_arrays.ipynb #8a07a206
 def _chosen(
     states: Sequence[Array] | Array, basis: Array, options: Options
 ) -> tuple[list[Array], Array]:
@@ -143,7 +145,7 @@ def _with_jackknife(profile: Profile, left_out: dict[str, Array]) -> Profile:
         ]
     return replace(profile, table=table, run=run)
 
-
+# %% ../../nbs/studies/50_arrays.ipynb #57d25aab
 def resample_layers(
     states: Sequence[Array] | Array, basis: Array, options: Options, resamples: Sequence[int]
 ) -> dict[str, Array]:
@@ -154,11 +156,11 @@ def resample_layers(
 
 
 def with_intervals(profile: Profile, resampled: dict[str, Array]) -> Profile:
-    "The profile with `z_low` … `gap_high`: each estimate ± t × the spread of its bootstrap resamples."
+    "The profile with `z_low` … `gap_high`: each estimate ± t × the spread of its resamples."
     run = profile.run | {"intervals": f"spread of {resampled['z'].shape[1]} resamples"}
     return replace(profile, table=with_margins(profile.table, resampled), run=run)
 
-# %% ../../nbs/studies/50_arrays.ipynb #2e064699
+# %% ../../nbs/studies/50_arrays.ipynb #7038b10c
 def subspace_pga(
     states: Any,
     unembedding: Any = None,
@@ -175,10 +177,10 @@ def subspace_pga(
 ) -> Profile:
     """Subspace PGA of `states`, (n, d) or (layers, n, d).
 
-    The subspace is the top `k` (by default 100, or a fraction of d)
-    right singular vectors of `unembedding`, (vocab, d), or else the span
-    of `basis`, (d, k) or (layers, d, k). `ccr` principal components are removed first, and `n_null` random subspaces
-    are drawn from `seed`, unless `null="analytic"`. `bootstrap=R` adds 95% intervals, from at most R rescorings.
+    The subspace is the top `k` (by default 100, or a fraction of d) right singular vectors of
+    `unembedding`, (vocab, d), or else the span of `basis`, (d, k) or (layers, d, k). `ccr`
+    principal components are removed first, and `n_null` random subspaces are drawn from `seed`,
+    unless `null="analytic"`. `bootstrap=R` adds 95% intervals, from at most R rescorings.
     """
     options = Options.of(locals(), ignore=("states", "unembedding", "basis"))
     if hasattr(states, "hidden"):  # a States, which brings its own unembedding

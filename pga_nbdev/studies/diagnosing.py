@@ -25,7 +25,7 @@ from ..results._runs import unequal_n
 from ..results._stored import empty_table
 from ..results.diagnosis import Diagnosis
 from ..results.profile import Profile
-from ._culprits import LOADING_COLUMNS, Culprits
+from ._culprits import Culprits
 from pga_nbdev.studies.measurement import (
     _open,
     _subspace,
@@ -62,9 +62,8 @@ def control_options(options: Options, width: int) -> dict[str, Options]:
 
 # %% ../../nbs/studies/56_diagnosing.ipynb #3446f5de
 def _rows(name: str, table: pd.DataFrame, n: int) -> pd.DataFrame:
-    return table.assign(control=name, n=n)[
-        ["control", "layer", "n", "rho", "null_mean", "gap", "z"]
-    ]
+    columns = ["control", "layer", "n", "rho", "null_mean", "gap", "z"]
+    return table.assign(control=name, n=n)[columns]
 
 
 def _question(states: States, options: Options, basis: Array | None) -> tuple[_Question, list[int]]:
@@ -72,20 +71,16 @@ def _question(states: States, options: Options, basis: Array | None) -> tuple[_Q
     count, n, width = states.hidden.shape
     layers = options.check_shape(count, n, width)
     bases = np.broadcast_to(_subspace(states, options, basis), (count, width, options.k))
-    last = (
-        count
-        if layers_read_by(states, options.readout, options.site)[-1] is states.prenorm
-        else count - 1
-    )
-    return _Question(
-        {last if layer == count - 1 else layer: bases[layer] for layer in layers}, options
-    ), layers
+    before_norm = layers_read_by(states, options.readout, options.site)[-1] is states.prenorm
+    last = count if before_norm else count - 1
+    by_place = {last if layer == count - 1 else layer: bases[layer] for layer in layers}
+    return _Question(by_place, options), layers
 
-
+# %% ../../nbs/studies/56_diagnosing.ipynb #bf069496
 def _score_together(
     states: States, controls: Mapping[str, Options], basis: Array | None
 ) -> Iterator[tuple[str, pd.DataFrame | PGAError]]:
-    "The table of each control, or why it has none. They share their contexts and their CCR order."
+    "The table of each control, or why it has none. They share their contexts and CCR order."
     asked = {}
     for name, options in controls.items():
         try:
@@ -94,31 +89,33 @@ def _score_together(
             yield name, error
     shared = next(iter(controls.values()))
     places = [*layers_read_by(states, "raw", shared.site), states.prenorm]
-    found = _answer(
-        places, [question for question, _ in asked.values()], torch_device(shared.device)
-    )
+    questions = [question for question, _ in asked.values()]
+    found = _answer(places, questions, torch_device(shared.device))
     for (name, (_, layers)), scores in zip(asked.items(), found, strict=True):
         try:
             yield name, summarise(_check_scored(scores), layers)
         except PGAError as error:
             yield name, error
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #bf069496
+# %% ../../nbs/studies/56_diagnosing.ipynb #8997f123
+def _groups(controls: Mapping[str, Options], width: int) -> list[dict[str, Options]]:
+    groups: dict[tuple[Any, ...], dict[str, Options]] = {}
+    for name, options in controls.items():
+        options = options._at_width(width)
+        draws = () if options.null == "analytic" else (options.k, options.seed)
+        groups.setdefault((options.distinct, options.site, options.ccr, *draws), {})[name] = options
+    return list(groups.values())
+
+# %% ../../nbs/studies/56_diagnosing.ipynb #7fc68caf
 def _controls(
     states: States, controls: Mapping[str, Options], basis: Array | None
 ) -> tuple[list[pd.DataFrame], dict[str, str]]:
     "A table for each control, and the reason for each that has none."
-    groups: dict[tuple[Any, ...], dict[str, Options]] = {}
-    for name, options in controls.items():
-        options = options._at_width(states.hidden.shape[2])
-        draws = (
-            () if options.null == "analytic" else (options.k, options.seed)
-        )  # one set of bases at a time
-        groups.setdefault((options.distinct, options.site, options.ccr, *draws), {})[name] = options
     tables = {}
     refused = {}
     with progress_bar(len(controls), "Controls", "control") as bar:
-        for (distinct, *_), group in groups.items():
+        for group in _groups(controls, states.hidden.shape[2]):
+            distinct = next(iter(group.values())).distinct
             try:
                 chosen = states._distinct() if distinct else states
                 found = dict(_score_together(chosen, group, basis))
@@ -132,7 +129,7 @@ def _controls(
             bar.update(len(group))
     return [tables[name] for name in controls if name in tables], refused
 
-
+# %% ../../nbs/studies/56_diagnosing.ipynb #9e4391a0
 def _control_notes(tables: list[pd.DataFrame], refused: dict[str, str], n: int) -> list[str]:
     notes = [f"The control '{name}' was not run. {why}" for name, why in refused.items()]
     return notes + [
@@ -147,54 +144,52 @@ def score_controls(
     tables, refused = _controls(states, controls, basis)
     return tables, _control_notes(tables, refused, len(states.contexts))
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #8997f123
+# %% ../../nbs/studies/56_diagnosing.ipynb #3e690ff0
+def _drop(profile: Profile, layer: int) -> dict[str, Any]:
+    "How rho and the null have moved since the best unmasked layer before this one."
+    table = profile.table.set_index("layer")
+    earlier = table.z[(table.index < layer) & ~table.index.isin(profile.masked)].dropna()
+    earlier = earlier.drop(0) if 0 in earlier and len(earlier) > 1 else earlier
+    if earlier.empty:
+        return {}
+    best = earlier.idxmax()
+    return {
+        "reference": best,
+        "rho_fall": table.rho[best] - table.rho[layer],
+        "null_rise": table.null_mean[layer] - table.null_mean[best],
+    }
+
+# %% ../../nbs/studies/56_diagnosing.ipynb #1b8abfe0
 _MOST_CCR = 20
 
 
 def _causes(
     states: States, profile: Profile, options: Options, basis: Array | None
 ) -> pd.DataFrame:
-    table = profile.table.set_index("layer")
-    (_, n, width) = states.hidden.shape
+    _, n, width = states.hidden.shape
     most = min(options.ccr + _MOST_CCR - 1, min(n - 1, width) - 2)
-    rows = {}
-    for layer in profile.masked:
-        earlier = table.z[(table.index < layer) & ~table.index.isin(profile.masked)].dropna()
-        earlier = earlier.drop(0) if 0 in earlier and len(earlier) > 1 else earlier
-        rows[layer] = {"layer": layer, "z": table.z[layer], "searched_to": options.ccr}
-        if len(earlier):
-            best = earlier.idxmax()
-            rows[layer] |= {"reference": best, "rho_fall": table.rho[best] - table.rho[layer]}
-            rows[layer]["null_rise"] = table.null_mean[layer] - table.null_mean[best]
+    measured = profile.table.set_index("layer").z
+    rows = {
+        layer: {"layer": layer, "z": measured[layer], "searched_to": options.ccr}
+        | _drop(profile, layer)
+        for layer in profile.masked
+    }
     for order in range(options.ccr + 1, most + 1):
         if not (left := [layer for layer, row in rows.items() if "restoring_ccr" not in row]):
             break
-        ((_, again),) = _score_together(
-            states, {"": replace(options, ccr=order, layers=left)}, basis
-        )
+        deeper = replace(options, ccr=order, layers=left)
+        _, again = next(_score_together(states, {"": deeper}, basis))
         if isinstance(again, PGAError):  # nothing is left of these layers
             break
         for layer, z in zip(left, again.z, strict=True):
-            rows[layer] |= {"searched_to": order} | (
-                {"restoring_ccr": order, "restored_z": z} if z > 0 else {}
-            )
-    names = [
-        "layer",
-        "z",
-        "reference",
-        "rho_fall",
-        "null_rise",
-        "restoring_ccr",
-        "restored_z",
-        "searched_to",
-    ]
-    return pd.DataFrame(rows.values(), columns=names).astype(
-        {"reference": "Int64", "restoring_ccr": "Int64"}
-    )
+            restored = {"restoring_ccr": order, "restored_z": z} if z > 0 else {}
+            rows[layer] |= {"searched_to": order} | restored
+    table = pd.DataFrame(rows.values(), columns=empty_table("causes").columns)
+    return table.astype({"reference": "Int64", "restoring_ccr": "Int64"})
 
-
+# %% ../../nbs/studies/56_diagnosing.ipynb #a0d399c7
 def _responsible(causes: pd.DataFrame, ccr: int) -> dict[int, range]:
-    "Per masked layer, the components that had to go. Where no order helps, the first four that CCR leaves."
+    "Per masked layer, the components that had to go. Where no order helps, the first four."
     last = causes.restoring_ccr.fillna(causes.searched_to.clip(upper=ccr + 4))
     return {
         int(layer): range(ccr + 1, int(end) + 1)
@@ -202,13 +197,10 @@ def _responsible(causes: pd.DataFrame, ccr: int) -> dict[int, range]:
         if end > ccr
     }
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #073d04f1
-_BAND_COLUMNS = ["layer", "first", "last", "rho", "z"]
-
-
+# %% ../../nbs/studies/56_diagnosing.ipynb #d248d89d
 def _bands(states: States, profile: Profile, options: Options) -> pd.DataFrame:
     if not (masked := profile.masked):
-        return pd.DataFrame(columns=_BAND_COLUMNS)
+        return empty_table("bands")
     directions = readout_spectrum(states._owner, options.readout).directions
     k = options.k
     starts = np.array(sorted({*range(0, len(directions) - k + 1, k), len(directions) - k}))
@@ -221,12 +213,51 @@ def _bands(states: States, profile: Profile, options: Options) -> pd.DataFrame:
         profile = score_states(states, replace(options, layers=masked, null="uniform", bootstrap=0))
     null = profile.table.set_index("layer").loc[masked]
     z = (rhos - null[["null_mean"]].to_numpy()) / null[["null_std"]].to_numpy()
-    table = pd.MultiIndex.from_product([masked, starts + 1], names=["layer", "first"]).to_frame(
-        index=False
-    )
+    places = pd.MultiIndex.from_product([masked, starts + 1], names=["layer", "first"])
+    table = places.to_frame(index=False)
     return table.assign(last=table["first"] + k - 1, rho=rhos.ravel(), z=z.ravel())
 
-# %% ../../nbs/studies/56_diagnosing.ipynb #7fc68caf
+# %% ../../nbs/studies/56_diagnosing.ipynb #649742a2
+def _controls_for(states: States, options: Options, basis: Array | None) -> dict[str, Options]:
+    controls = control_options(options, states.hidden.shape[2])
+    if states._owner.tied:
+        controls.pop(EMBEDDING_CONTROL, None)
+    if basis is None:
+        return controls
+    fixed = (options.k, options.readout)
+    return {name: other for name, other in controls.items() if (other.k, other.readout) == fixed}
+
+# %% ../../nbs/studies/56_diagnosing.ipynb #2d6720df
+def _findings(
+    states: States, profile: Profile, options: Options, basis: Array | None
+) -> tuple[dict[str, Any], dict[str, str]]:
+    "The fields of a diagnosis that explain it, and the reason for each that was left out."
+    left_out: dict[str, str] = {}
+
+    def part(name: str, make: Callable[[], Any]) -> Any:
+        try:
+            return make()
+        except PGAError as error:
+            left_out[name] = str(error)
+            return None if name == "behaviour" else empty_table(name)
+
+    causes = _causes(states, profile, options, basis)
+    culprits = Culprits(states, options, _responsible(causes, options.ccr))
+    layers = profile.table[["layer"]]
+    entropy = part("behaviour", lambda: final_divergences(states)[1])
+    behaviour = layers if entropy is None else layers.merge(behaviour_table(states, options.ccr))
+    found = {
+        "causes": causes,
+        "components": culprits.table(_subspace(states, options, basis), entropy),
+        "loadings": part("loadings", culprits.loadings),
+        "bands": part("bands", lambda: _bands(states, profile, options)),
+        "behaviour": behaviour,
+        "attribution": part("attribution", culprits.attribution),
+        "directions": culprits.directions,
+    }
+    return found, left_out
+
+# %% ../../nbs/studies/56_diagnosing.ipynb #2de26256
 def diagnose(
     model: Any,
     texts: Texts = "builtin",
@@ -237,49 +268,17 @@ def diagnose(
 ) -> Diagnosis:
     """A model's profile under every control, the cause of each masked layer, and its behaviour.
 
-    The options are those of `measure`. In the model's place can stand a `States`, or an array with `unembedding=`.
-    What those cannot give is listed, with the reason, in the result's `left_out`.
+    The options are those of `measure`. In the model's place can stand a `States`, or an array
+    with `unembedding=`. What those cannot give is listed, with the reason, in `left_out`.
     """
     states, settled, basis = next(_open([model], texts, tokenizer, basis, options, sites=None))
     states = states if settled.site == "resid" else states._with_sites()
     profile = score_states(states, settled, basis)
-    controls = control_options(settled, states.hidden.shape[2])
-    if basis is not None:  # it fixes both the subspace and its size
-        controls = {
-            name: o
-            for name, o in controls.items()
-            if (o.k, o.readout) == (settled.k, settled.readout)
-        }
-    if states._owner.tied:
-        controls.pop(EMBEDDING_CONTROL, None)
-    tables, refused = _controls(states, controls, basis)
-    robustness = pd.concat(
-        [_rows(AS_MEASURED, profile.table, len(states.contexts)), *tables], ignore_index=True
-    )
+    tables, refused = _controls(states, _controls_for(states, settled, basis), basis)
+    measured = _rows(AS_MEASURED, profile.table, len(states.contexts))
+    robustness = pd.concat([measured, *tables], ignore_index=True)
     robustness["asks"] = robustness.control.map(asks)
-    left_out: dict[str, str] = {}
-
-    def part(name: str, make: Callable[[], Any], otherwise: Any) -> Any:
-        try:
-            return make()
-        except PGAError as error:
-            left_out[name] = str(error)
-            return otherwise
-
-    causes = _causes(states, profile, settled, basis)
-    culprits = Culprits(states, settled, _responsible(causes, settled.ccr))
-    layers = profile.table[["layer"]]
-    entropy = part("behaviour", lambda: final_divergences(states)[1], None)
-    behaviour = layers if entropy is None else layers.merge(behaviour_table(states, settled.ccr))
-    found = (
-        culprits.table(_subspace(states, settled, basis), entropy),
-        part("loadings", culprits.loadings, pd.DataFrame(columns=LOADING_COLUMNS)),
-        part(
-            "bands", lambda: _bands(states, profile, settled), pd.DataFrame(columns=_BAND_COLUMNS)
-        ),
-        behaviour,
-        part("attribution", culprits.attribution, empty_table()),
-    )
+    found, left_out = _findings(states, profile, settled, basis)
     profile.run["notes"] += _control_notes(tables, refused, len(states.contexts))
     profile.run["notes"] += [f"Left out: {name}. {why}" for name, why in left_out.items()]
-    return Diagnosis(profile, robustness, causes, *found, culprits.directions, refused | left_out)
+    return Diagnosis(profile, robustness, **found, left_out=refused | left_out)

@@ -52,7 +52,7 @@ def _each_context(states: States, key: str, score: Callable[[int, _Predict], Row
     keys = [f"{versioned(key)}-{i}" for i in range(len(ids))]
     return cached_rows(owner.shelf("interventions"), keys, compute)
 
-
+# %% ../../nbs/studies/53_intervention.ipynb #9f710783
 def _subspaces(states: States, options: Options) -> tuple[Array, Array]:
     "The readout, and a random subspace of its size. Each is (d, k)."
     readout = readout_spectrum(states._owner, options.readout).top(options.k).astype(np.float32)

@@ -26,7 +26,7 @@ from ..method.readout import Spectrum, fold_norm, gram_matrix
 from ..models._detached import whole_head
 from ..models._handle import ModelHandle
 from ..models.cache import Rows, cached_once, cached_rows
-from ..models.contexts import context_count
+from ..models.contexts import Contexts, context_count
 from ..models.extraction import States, contexts_for, read_states
 from ..models.texts import Texts, read_texts
 from ..results.profile import Profile
@@ -34,7 +34,7 @@ from ._fisher import fisher_bases
 from ._sources import holds_states, open_states
 from .arrays import _chosen, _took_draws, _with_jackknife, own_basis, profile_of
 
-# %% ../../nbs/studies/51_measurement.ipynb #a42a4d95
+# %% ../../nbs/studies/51_measurement.ipynb #713840ad
 def readout_spectrum(subject: ModelHandle, readout: str = "raw") -> Spectrum:
     "The singular directions of one of a model's readouts."
 
@@ -46,32 +46,28 @@ def readout_spectrum(subject: ModelHandle, readout: str = "raw") -> Spectrum:
         head = whole_head(subject) if readout == "folded" else subject.head
         matrix = subject.embedding() if readout == "embedding" else head.unembedding
         gram = gram_matrix(matrix, centred=readout in ("centered", "folded"))
-        return vars(
-            Spectrum.of(
-                fold_norm(gram, head.gain, head.norm == "layer") if readout == "folded" else gram
-            )
-        )
+        if readout == "folded":
+            gram = fold_norm(gram, head.gain, head.norm == "layer")
+        return vars(Spectrum.of(gram))
 
     shelf = subject.shelf(f"spectra-{subject.precision}")
     if shelf and shelf.folder.exists() and not os.access(shelf.folder, os.W_OK):
         shelf = None  # a read-only cache from another release still serves its states
     return Spectrum(**cached_once(shelf, versioned(readout), compute))
 
-
+# %% ../../nbs/studies/51_measurement.ipynb #92f4576e
 def layers_read_by(states: States, readout: str, site: str = "resid") -> list[Array]:
     "Each layer's states at a site, as this readout meets them."
     if site != "resid":
         return list(getattr(states._with_sites(), site))
-    return [
-        *states.hidden[:-1],
-        states.prenorm if readout in ("folded", "fisher") else states.hidden[-1],
-    ]
+    last = states.prenorm if readout in ("folded", "fisher") else states.hidden[-1]
+    return [*states.hidden[:-1], last]
 
-
+# %% ../../nbs/studies/51_measurement.ipynb #8c29943c
 def _describe_states(states: States) -> dict[str, Any]:
     "Where states came from, for a run's record."
     subject = states._owner
-    checkpoint = states._owner.checkpoint
+    checkpoint = subject.checkpoint
     if not subject.precision:  # arrays, of which nothing is known
         return {}
     return {
@@ -87,7 +83,7 @@ def _describe_states(states: States) -> dict[str, Any]:
         "notes": [*subject.cautions(), *states.contexts.notes],
     }
 
-
+# %% ../../nbs/studies/51_measurement.ipynb #5656d53b
 def _hash(basis: Array | None) -> str | None:
     return None if basis is None else hashlib.sha256(basis.tobytes()).hexdigest()[:16]
 
@@ -100,7 +96,20 @@ def _subspace(states: States, options: Options, basis: Array | None) -> Array:
         return fisher_bases(states, options)
     return readout_spectrum(states._owner, options.readout).top(options.k)
 
+# %% ../../nbs/studies/51_measurement.ipynb #7095e990
+_DECISIVE = ("k", "ccr", "n_null", "seed", "layers", "readout", "null", "site")
+_DECISIVE_FOR_FISHER = ("fisher_n", "fisher_tokens")
 
+
+def _rescoring_keys(
+    states: States, options: Options, basis: Array | None, groups: int
+) -> list[str]:
+    "A cache key for each resample, or for each of the jackknife's `groups`."
+    decisive = [getattr(options, name) for name in (*_DECISIVE, *_DECISIVE_FOR_FISHER)]
+    key = versioned(states.key(*decisive, _hash(basis), groups))
+    return [f"{key}-{index}" for index in range(groups or options.bootstrap)]
+
+# %% ../../nbs/studies/51_measurement.ipynb #9de98826
 def _rescored(
     states: States,
     options: Options,
@@ -108,70 +117,58 @@ def _rescored(
     groups: int = 0,
     drawn: list[bool] | None = None,
 ) -> dict[str, Array]:
-    "`z` and `gap` of the bootstrap, or of a jackknife with so many `groups`. They are cached as they finish."
+    "`z` and `gap` of the bootstrap, or of a jackknife with so many `groups`."
     options = options._at_width(states.hidden.shape[2])
-    names = (
-        "k",
-        "ccr",
-        "n_null",
-        "seed",
-        "layers",
-        "readout",
-        "null",
-        "site",
-        "fisher_n",
-        "fisher_tokens",
-    )
-    decisive = [getattr(options, name) for name in names]
-    key = versioned(states.key(*decisive, _hash(basis), groups))
+    rescore = jackknife if groups else resample_scores
     device = torch_device(options.device)
 
     def compute(missing: list[int]) -> Iterator[tuple[list[int], Rows]]:
-        layers, bases = _chosen(
-            layers_read_by(states, options.readout, options.site),
-            _subspace(states, options, basis),
-            options,
-        )
+        every = layers_read_by(states, options.readout, options.site)
+        layers, bases = _chosen(every, _subspace(states, options, basis), options)
         takes_draws = _drawn_layers(layers, options, device) if drawn is None else drawn
         with progress_bar(len(missing), "Intervals", "rescoring") as bar:
             for start in range(0, len(missing), size := max(5 if groups else 10, core_count())):
                 block = missing[start : start + size]
-                found = (jackknife if groups else resample_scores)(
-                    layers, bases, options, block, device, takes_draws
-                )
+                found = rescore(layers, bases, options, block, device, takes_draws)
                 bar.update(len(block))
                 yield block, {name: values.T for name, values in found.items()}
 
-    keys = [f"{key}-{index}" for index in range(groups or options.bootstrap)]
+    keys = _rescoring_keys(states, options, basis, groups)
     rows = cached_rows(states._owner.shelf("bootstrap"), keys, compute, names=["z", "gap"])
     return {name: values.T for name, values in rows.items()}
 
-
+# %% ../../nbs/studies/51_measurement.ipynb #a91660d1
 def resample_states(
     states: States, options: Options, basis: Array | None = None
 ) -> dict[str, Array]:
-    "Bootstrap `z` and `gap`, (layers, resamples). Resamples are cached as they finish, so a stopped run goes on."
+    "Bootstrap `z` and `gap`, (layers, resamples). They are cached, so a stopped run goes on."
     return _rescored(states, options, basis)
 
-# %% ../../nbs/studies/51_measurement.ipynb #8366c287
+# %% ../../nbs/studies/51_measurement.ipynb #5053ff11
 def score_states(states: States, options: Options, basis: Array | None = None) -> Profile:
-    "The profile of extracted states, against the readout that `options` names or an orthonormal `basis`."
+    "The profile of extracted states, against the readout of `options` or an orthonormal `basis`."
     run = _describe_states(states)
     options = options._at_width(states.hidden.shape[2])
     if basis is not None:
         run["settings"] = {"readout": "own basis", "basis_hash": _hash(basis)}
-    profile = profile_of(
-        layers_read_by(states, options.readout, options.site),
-        _subspace(states, options, basis),
-        options,
-        run,
-    )
+    layers = layers_read_by(states, options.readout, options.site)
+    profile = profile_of(layers, _subspace(states, options, basis), options, run)
     if not options.bootstrap:
         return profile
     groups = group_count(len(states.contexts), options)
     return _with_jackknife(profile, _rescored(states, options, basis, groups, _took_draws(profile)))
 
-# %% ../../nbs/studies/51_measurement.ipynb #d8b5b151
+# %% ../../nbs/studies/51_measurement.ipynb #90442b06
+def _check_contexts(subject: ModelHandle, contexts: Contexts, options: Options) -> None:
+    subject.check(contexts)
+    if all(ids == contexts.ids[0] for ids in contexts.ids):
+        raise PGAError(
+            "All the contexts are identical. "
+            "If the texts share a prompt, raise --max-tokens past it."
+        )
+    options.check_shape(subject.shape[0], len(contexts), subject.shape[1])
+
+# %% ../../nbs/studies/51_measurement.ipynb #8f4affce
 def prepare_study(
     subjects: Sequence[ModelHandle],
     texts: Texts,
@@ -180,7 +177,7 @@ def prepare_study(
     matching: bool = False,
     sites: bool | None = False,
 ) -> tuple[Iterator[States], Options, Array | None]:
-    "Check everything. Gives each model's states, lazily, with the options and the basis to score them by."
+    "Check everything. Gives each model's states, lazily, and the options and basis for them."
     options = subjects[0].options
     checked = None
     if basis is not None and options.readout != "raw":
@@ -194,19 +191,11 @@ def prepare_study(
         options.check_shape(subject.shape[0], n, subject.shape[1])
     pairs = list(zip(subjects, contexts_for(subjects, texts, matching), strict=True))
     for subject, contexts in pairs:
-        subject.check(contexts)
-        if all(ids == contexts.ids[0] for ids in contexts.ids):
-            raise PGAError(
-                "All the contexts are identical. If the texts share a prompt, raise --max-tokens past it."
-            )
-        options.check_shape(subject.shape[0], len(contexts), subject.shape[1])
-    return (
-        (read_states(*pair, sites=options.site != "resid" or sites) for pair in pairs),
-        options,
-        checked,
-    )
+        _check_contexts(subject, contexts, options)
+    each = (read_states(*pair, sites=options.site != "resid" or sites) for pair in pairs)
+    return each, options, checked
 
-
+# %% ../../nbs/studies/51_measurement.ipynb #55f1f5c8
 def _open(
     sources: Sequence[Any],
     texts: Any,
@@ -222,13 +211,14 @@ def _open(
         return
     if unembedding is not None or any(map(holds_states, sources)):
         raise PGAError(
-            "Give either models or states, not both. unembedding= goes with arrays: a model has its own."
+            "Give either models or states, not both. "
+            "unembedding= goes with arrays: a model has its own."
         )
     subjects = [ModelHandle(source, Options.of(options), tokenizer) for source in sources]
     each, settled, checked = prepare_study(subjects, texts, basis, options.get("k"), sites=sites)
     yield from ((states, settled._at_width(states.hidden.shape[2]), checked) for states in each)
 
-
+# %% ../../nbs/studies/51_measurement.ipynb #e50d896c
 def measure_all(
     models: Sequence[Any],
     texts: Texts = "builtin",
@@ -253,7 +243,7 @@ def measure_all(
                 profile.run["notes"].append(f"{a.label} and {b.label} have the same weights.")
     return profiles
 
-# %% ../../nbs/studies/51_measurement.ipynb #27af0e6b
+# %% ../../nbs/studies/51_measurement.ipynb #a0a67312
 def measure(
     model: Any,
     texts: Texts = "builtin",
@@ -288,10 +278,11 @@ def measure(
 ) -> Profile:
     """Subspace PGA of each layer of a causal language model.
 
-    `model` is a hub id (with an optional @revision), a folder, or a loaded model with its `tokenizer`. The first `n`
-    `texts` (by default 1,000) of at least `min_tokens` are cut at `max_tokens`. `k` is 100 unless a `basis` sets it.
-    Each option means what it does in `pga measure --help`. In the model's place can stand a `States`, or an array
-    (layers, n, d) with its `unembedding`.
+    `model` is a hub id (with an optional @revision), a folder, or a loaded model with its
+    `tokenizer`. The first `n` `texts` (by default 1,000) of at least `min_tokens` are cut at
+    `max_tokens`. `k` is 100 unless a `basis` sets it. Each option means what it does in
+    `pga measure --help`. In the model's place can stand a `States`, or an array (layers, n, d)
+    with its `unembedding`.
     """
     options = dict(locals())
     return measure_all([options.pop("model")], **options)[0]

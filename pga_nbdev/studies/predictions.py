@@ -31,15 +31,12 @@ from ..models.extraction import States
 from ..models.lens import _probabilities_by_stretch, _stretches, logit_lens
 from .measurement import readout_spectrum
 
-# %% ../../nbs/studies/52_predictions.ipynb #ada9310d
+# %% ../../nbs/studies/52_predictions.ipynb #39855ad3
 def _divergences(states: States, layer: int) -> dict[str, Array]:
-    "The pairwise `jsd` and each `entropy` of a layer's lens, summed over stretches of the vocabulary."
+    "The pairwise `jsd` and each `entropy` of a layer's lens."
     head = states.head
-    normed = (
-        states.hidden[layer]
-        if layer == len(states.hidden) - 1
-        else head.normalise(states.hidden[layer])
-    )
+    is_last = layer == len(states.hidden) - 1
+    normed = states.hidden[layer] if is_last else head.normalise(states.hidden[layer])
     n = len(normed)
     sums = {"jsd": np.zeros(n * (n - 1) // 2), "entropy": np.zeros(n)}
     stretches = _stretches(head, n)
@@ -50,11 +47,10 @@ def _divergences(states: States, layer: int) -> dict[str, Array]:
             bar.update()
     return sums
 
-
+# %% ../../nbs/studies/52_predictions.ipynb #01bea57e
 def final_divergences(states: States) -> tuple[Array, Array]:
-    "J, the JSD between the final predictions of every pair of contexts, and each prediction's entropy."
+    "The JSD between the final predictions of every pair of contexts, and each one's entropy."
     whole_head(states._owner)
-
     found = cached_once(
         states._owner.shelf("jsd"),
         versioned(states.key()),
@@ -62,9 +58,9 @@ def final_divergences(states: States) -> tuple[Array, Array]:
     )
     return found["jsd"], found["entropy"]
 
-
+# %% ../../nbs/studies/52_predictions.ipynb #99b34b61
 def behaviour_table(states: States, ccr: int = 1) -> pd.DataFrame:
-    "Per layer: JSD-PGA, the same with entropy controlled, and the logit lens's `agreement` and `kl`."
+    "Per layer: JSD-PGA, the same with entropy controlled, and the lens's `agreement` and `kl`."
     jsd, entropy = final_divergences(states)
 
     def score(layer: Array) -> tuple[float, float]:
@@ -80,13 +76,13 @@ def behaviour_table(states: States, ccr: int = 1) -> pd.DataFrame:
 
 # %% ../../nbs/studies/52_predictions.ipynb #f8ab0755
 def commitment(states: States) -> pd.DataFrame:
-    "Per layer: Spearman's rho between the pairwise JSD of the lens and that of the final predictions."
+    "Per layer: Spearman's rho between the lens's pairwise JSD and the final predictions'."
     final = final_divergences(states)[0]
     layers = range(len(states.hidden))
     rhos = [spearman(_divergences(states, layer)["jsd"], final) for layer in layers]
     return pd.DataFrame({"layer": layers, "commitment": rhos})
 
-# %% ../../nbs/studies/52_predictions.ipynb #ac1ed332
+# %% ../../nbs/studies/52_predictions.ipynb #e153e8ab
 def orthogonal_table(
     states: States, options: Options, depths: Sequence[float] = (0.25, 0.5, 0.75, 1)
 ) -> pd.DataFrame:
@@ -97,36 +93,31 @@ def orthogonal_table(
     null = null_bases(states.hidden.shape[2], options.k, options.n_null, options.seed)
     for depth in depths:
         layer = int(depth * (len(states.hidden) - 1))
-        found = orthogonal_pga(
-            correct(states.hidden[layer], options.ccr), spectrum.top(options.k), null, jsd
-        )
-        rows.append(
-            {"depth": depth, "layer": layer, "coverage": spectrum.coverage(options.k), **found}
-        )
+        corrected = correct(states.hidden[layer], options.ccr)
+        found = orthogonal_pga(corrected, spectrum.top(options.k), null, jsd)
+        place = {"depth": depth, "layer": layer, "coverage": spectrum.coverage(options.k)}
+        rows.append(place | found)
     return pd.DataFrame(rows).assign(exceeds=lambda table: (table.ortho > table.p95).astype(int))
 
-
+# %% ../../nbs/studies/52_predictions.ipynb #00570a9d
 def shuffled(contexts: Contexts, seed: int = 0) -> Contexts:
-    "The same contexts with their tokens in random order. The first token stays, as it may be a BOS."
+    "The same contexts with their tokens in random order. The first stays, as it may be a BOS."
     rng = np.random.default_rng(seed)
-    return replace(
-        contexts, ids=[[ids[0], *rng.permutation(ids[1:]).tolist()] for ids in contexts.ids]
-    )
+    mixed = [[ids[0], *rng.permutation(ids[1:]).tolist()] for ids in contexts.ids]
+    return replace(contexts, ids=mixed)
 
-
+# %% ../../nbs/studies/52_predictions.ipynb #7ed2435d
 def content_difference(
     first: States, second: States, options: Options, permutations: int = 1000
 ) -> dict[str, float]:
-    "JSD-PGA at the last layer of one group of contexts less that of another, equally large, from the same model."
+    "The last layer's JSD-PGA for one group of contexts, less that for another as large."
     if len(first.contexts) != len(second.contexts):
         raise PGAError(
-            f"The groups must be equal in size, and have {len(first.contexts)} and {len(second.contexts)}."
+            "The groups must be equal in size, "
+            f"and have {len(first.contexts)} and {len(second.contexts)}."
         )
     last = np.concatenate([first.hidden[-1:], second.hidden[-1:]], axis=1)
-    both = replace(
-        first,
-        hidden=last,
-        contexts=replace(first.contexts, ids=first.contexts.ids + second.contexts.ids),
-    )
+    contexts = replace(first.contexts, ids=first.contexts.ids + second.contexts.ids)
+    both = replace(first, hidden=last, contexts=contexts)
     distances = cosine_distances(correct(last[0], options.ccr))
     return group_difference(distances, *final_divergences(both), permutations, options.seed)

@@ -30,16 +30,16 @@ def landmarks(table: pd.DataFrame) -> pd.DataFrame:
     rows = table.loc[[table.z.idxmax(), table.z.idxmin(), table.layer.idxmax()]]
     return rows.assign(role=["peak", "trough", "last"]).reset_index(drop=True)
 
-
+# %% ../../nbs/studies/54_stability.ipynb #28b98c2e
 def landmark_intervals(states: States, options: Options, resamples: int) -> pd.DataFrame:
-    "At the three landmarks: the paper's percentiles as `z_low` …, and the interval that covers as `jackknife_low` …"
+    "At the landmarks: the paper's percentiles as `z_low` …, and ours as `jackknife_low` …"
     chosen = landmarks(score_states(states, options).table)[["role", "layer"]]
     options = replace(options, layers=chosen.layer.tolist(), bootstrap=resamples)
     table = score_states(states, options).table
     table = table.assign(jackknife_low=table.z_low, jackknife_high=table.z_high)
     return chosen.merge(table.assign(**percentile_intervals(resample_states(states, options))))
 
-# %% ../../nbs/studies/54_stability.ipynb #28b98c2e
+# %% ../../nbs/studies/54_stability.ipynb #2cec5a5b
 def sample_sizes(
     pool: States, options: Options, sizes: Sequence[int], repeats: int = 5
 ) -> pd.DataFrame:
@@ -60,11 +60,11 @@ def sample_sizes(
     summary = found.groupby(["layer", "size"]).z.agg(z_mean="mean", z_std="std").reset_index()
     return chosen.merge(summary).assign(pool=count)
 
-
+# %% ../../nbs/studies/54_stability.ipynb #2185d388
 def mantel_table(
     states: States, options: Options, permutations: int = 1000, basis: Array | None = None
 ) -> pd.DataFrame:
-    "Per layer, the Mantel test of the readout against the full space, and the same for one random subspace."
+    "Per layer, the Mantel test of the readout against the full space, and of a random subspace."
     layers = options.check_shape(*states.hidden.shape)
     hidden = layers_read_by(states, options.readout, options.site)
     bases = _subspace(states, options, basis)

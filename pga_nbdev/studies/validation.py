@@ -59,6 +59,17 @@ def _losses(exact: Array, models: dict[str, States]) -> dict[str, float]:
     return losses
 
 # %% ../../nbs/studies/55_validation.ipynb #0e7779da
+def _linear_read(final: Array, beliefs: Array) -> Array:
+    "The beliefs as read from the states. Each half is read by a map fitted on the other."
+    features = np.c_[final, np.ones(len(final))]
+    read = np.empty_like(beliefs)
+    even = np.arange(len(final)) % 2 == 0
+    for half in (even, ~even):
+        weights = np.linalg.lstsq(features[~half], beliefs[~half], rcond=1e-4)[0]
+        read[half] = features[half] @ weights
+    return read
+
+# %% ../../nbs/studies/55_validation.ipynb #dcea9e16
 def validate_hmm(
     states: int, seed: int = 0, steps: int = 600, n: int = 500
 ) -> tuple[dict[str, float], pd.DataFrame]:
@@ -72,26 +83,15 @@ def validate_hmm(
     for name, found in models.items():
         final = found.hidden[-1]
         scores[name] = spearman(cosine_distances(final), jsd)
-        scores[f"z_{name}"] = subspace_pga(
-            final, found.unembedding, k=states, ccr=0, seed=seed
-        ).table.z.item()
-    features = np.c_[models["trained"].hidden[-1], np.ones(n)]
-    read = np.empty_like(beliefs)
-    for half in (
-        np.arange(n) % 2 == 0,
-        np.arange(n) % 2 == 1,
-    ):  # each half is read by a map fitted on the other
-        read[half] = (
-            features[half] @ np.linalg.lstsq(features[~half], beliefs[~half], rcond=1e-4)[0]
-        )
-    scores["belief_r2"] = (
-        1 - ((read - beliefs) ** 2).sum() / ((beliefs - beliefs.mean(0)) ** 2).sum()
-    )
-    return scores, pd.DataFrame(beliefs).add_prefix("exact_").join(
-        pd.DataFrame(read).add_prefix("read_")
-    )
+        profile = subspace_pga(final, found.unembedding, k=states, ccr=0, seed=seed)
+        scores[f"z_{name}"] = profile.table.z.item()
+    read = _linear_read(models["trained"].hidden[-1], beliefs)
+    missed = ((read - beliefs) ** 2).sum()
+    scores["belief_r2"] = 1 - missed / ((beliefs - beliefs.mean(0)) ** 2).sum()
+    table = pd.DataFrame(beliefs).add_prefix("exact_")
+    return scores, table.join(pd.DataFrame(read).add_prefix("read_"))
 
-
+# %% ../../nbs/studies/55_validation.ipynb #6c5b1c93
 def validate_markov(order: int, seed: int = 0, steps: int = 600, n: int = 500) -> dict[str, float]:
     "The losses, and the ARI between clusters of the final states and the last `order` symbols."
     cluster = require("sklearn.cluster", "paper")
