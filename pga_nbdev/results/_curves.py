@@ -153,7 +153,8 @@ def draw_curves(
 ) -> Axes:
     "Add a line for each profile, against the layer or, if `relative`, the relative depth."
     earlier = [line for line in ax.lines if isinstance(line, Curve)]
-    given = zip(profiles, labels or [None] * len(profiles), strict=True)
+    unlabelled: Sequence[str | None] = [None] * len(profiles)
+    given = zip(profiles, labels or unlabelled, strict=True)
     added = [_add_curve(ax, profile, value, relative, label) for profile, label in given]
     curves = [*earlier, *added]
     ax.set(xlabel="relative depth" if relative else "layer", ylabel=VALUES[value])

@@ -18,14 +18,15 @@ from ._reading import note_if_edited, read_record, read_table, reading
 from .profile import Profile
 
 # %% ../../nbs/results/43c_stored.ipynb #09d0b5e8
+_DROP = ["reference", "rho_fall", "null_rise"]
 TABLES = {
-    "robustness": "control layer n rho null_mean gap z",
-    "causes": "layer z reference rho_fall null_rise restoring_ccr restored_z searched_to",
-    "components": "layer component variance overlap chance",
-    "attribution": "layer component writer block share",
-    "loadings": "layer component kind text share contexts text_index",
-    "bands": "layer first last rho z",
-    "behaviour": "layer",
+    "robustness": ["control", "layer", "n", "rho", "null_mean", "gap", "z"],
+    "causes": ["layer", "z", *_DROP, "restoring_ccr", "restored_z", "searched_to"],
+    "components": ["layer", "component", "variance", "overlap", "chance"],
+    "attribution": ["layer", "component", "writer", "block", "share"],
+    "loadings": ["layer", "component", "kind", "text", "share", "contexts", "text_index"],
+    "bands": ["layer", "first", "last", "rho", "z"],
+    "behaviour": ["layer"],
 }
 _WHOLE = ["layer", "n", "searched_to", "component", "block", "contexts", "first", "last"]
 _KINDS: dict[str, Any] = dict.fromkeys(_WHOLE, "int64")
@@ -35,12 +36,12 @@ _KINDS |= dict.fromkeys(["control", "asks", "writer", "kind", "text"], str)
 
 def empty_table(name: str = "attribution") -> pd.DataFrame:
     "One of a diagnosis's tables, with no rows."
-    return pd.DataFrame(columns=TABLES[name].split())
+    return pd.DataFrame(columns=TABLES[name])
 
 # %% ../../nbs/results/43c_stored.ipynb #356fece4
 def _check_together(tables: dict[str, pd.DataFrame], profile: Profile) -> None:
     for name, table in tables.items():
-        if lacking := set(TABLES[name].split()) - set(table):
+        if lacking := set(TABLES[name]) - set(table):
             raise ValueError(f"{name}.csv lacks {', '.join(sorted(lacking))}")
     layers = profile.table.layer.tolist()
     robustness = tables["robustness"]

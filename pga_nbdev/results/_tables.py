@@ -118,8 +118,8 @@ def latex_table(table: pd.DataFrame, caption: str = "", notes: Iterable[str] = (
     lines = [
         *(f"% Note: {latex_text(note)}" for note in notes),
         r"\begin{table}",
-        r"\centering\small",
-        *([rf"\caption{{{latex_text(caption)}}}"] if caption else []),
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
+        *([rf"\caption{{{latex_text(caption)}}}\smallskip"] if caption else []),
         rf"\begin{{tabular}}{{{''.join('l' if text else 'r' for text in is_text)}}}",
         r"\toprule",
         " & ".join(_header(str(name)) for name in cells) + r" \\",

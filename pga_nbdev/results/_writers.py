@@ -132,7 +132,7 @@ def draw_writers(
         ax.tick_params(axis="x", labelsize=7, labelrotation=90 if grid.shape[1] > 16 else 0)
         ax.set_xlabel("writer: the embedding, then each block's attention (A) and MLP (M)")
         if key:
-            look = {"format": "{x:.0%}", "extend": "both", "pad": 0.02}
+            look: dict[str, Any] = {"format": "{x:.0%}", "extend": "both", "pad": 0.02}
             ax.figure.colorbar(mesh, ax=ax, label="share of the variance", **look)
     return ax
 

@@ -123,7 +123,7 @@ def mean_intervals(found: Mapping[str, Array]) -> pd.DataFrame:
         "agreement": (share, np.clip(middle - half, 0, share), np.clip(middle + half, share, 1)),
         "entropy_change": (entropy, entropy - margin, entropy + margin),
     }
-    table = {}
+    table: dict[str, Array] = {}
     for name, (mean, low, high) in columns.items():
         table |= {name: mean, f"{name}_low": low, f"{name}_high": high}
     return pd.DataFrame(table)
