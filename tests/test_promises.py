@@ -159,7 +159,7 @@ def test_the_released_cache_serves_every_study(release, monkeypatch):
     diagnosis = pga.diagnose("first", **OPTIONS)
     behaviour = pd.read_csv("runs/diagnose/behaviour.csv")
     assert np.allclose(diagnosis.behaviour[behaviour.columns], behaviour, atol=1e-4)
-    assert list(diagnosis.left_out) == ["fisher readout"]
+    assert list(diagnosis.left_out) == ["k = 50", "k = 100", "k = 200", "fisher readout"]  # d = 16
 
 
 def test_released_rows_open_whole_and_stay_finished(release):
