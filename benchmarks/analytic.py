@@ -1,7 +1,9 @@
-"""The analytic null against many draws, on a real model: python benchmarks/analytic.py MODEL [options]
+"""The analytic null against many draws, on a real model.
 
-For each layer it prints the error of the mean, in the draws' standard deviations, and the ratio of the spreads. With
-1,500 draws, those have errors of 0.03 and 0.02 of their own.
+    python benchmarks/analytic.py MODEL [options]
+
+For each layer it prints the error of the mean, in the draws' standard deviations, and the ratio of
+the spreads. With 1,500 draws, those have errors of 0.03 and 0.02 of their own.
 """
 
 import argparse
@@ -16,6 +18,7 @@ parser.add_argument("--texts", default="openwebtext")
 parser.add_argument("--max-tokens", type=int, default=512)
 parser.add_argument("--precision", default="float32")
 parser.add_argument("--layers")
+parser.add_argument("-n", type=int, default=1000)
 parser.add_argument("-k", type=int, default=100)
 parser.add_argument("--draws", dest="n_null", type=int, default=1500)
 options = vars(parser.parse_args())
@@ -32,6 +35,7 @@ table = pd.DataFrame(
 )[formula.draws == 0]
 print(table.round(3).to_string())
 print(
-    f"{len(table)} layers: mean within {table.mean_error.abs().max():.2f}, spread {table.spread_ratio.min():.2f} to "
-    f"{table.spread_ratio.max():.2f}. Fell back to draws: {formula.index[formula.draws > 0].tolist()}"
+    f"{len(table)} layers: mean within {table.mean_error.abs().max():.2f}, "
+    f"spread {table.spread_ratio.min():.2f} to {table.spread_ratio.max():.2f}. "
+    f"Fell back to draws: {formula.index[formula.draws > 0].tolist()}"
 )

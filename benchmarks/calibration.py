@@ -1,7 +1,10 @@
-"""How often each statistic does what it claims: python benchmarks/calibration.py [intervals differences unpaired p ablation]
+"""How often each statistic does what it claims.
 
-Every part is a seeded simulation on made-up layers, where fresh samples can be had at will. The truth of an interval
-is the mean estimate over fresh samples. tests/test_calibration.py runs small versions of the same functions.
+    python benchmarks/calibration.py [intervals differences unpaired p ablation]
+
+Every part is a seeded simulation on made-up layers, where fresh samples can be had at will. The
+truth of an interval is the mean estimate over fresh samples. tests/test_calibration.py runs small
+versions of the same functions.
 """
 
 import argparse
@@ -24,7 +27,8 @@ from pga_nbdev.studies.comparing import _differences, _independent_differences
 WIDTH, K = 64, 8
 READOUT = np.eye(WIDTH)[:, :K]
 AXIS = np.arange(WIDTH)
-# The last axis is the one that CCR removes. Bright layers vary most inside the readout, and dark ones outside it.
+# The last axis is the one that CCR removes. Bright layers vary most inside the readout, and
+# dark ones outside it.
 SCALES = {
     "bright": np.select([AXIS < K, AXIS == WIDTH - 1], [1.6, 8], 1),
     "dark": np.select([AXIS == WIDTH - 1, AXIS >= WIDTH - 5], [8, 3], 1),
@@ -32,7 +36,7 @@ SCALES = {
 
 
 def fresh(kind: str, count: int, n: int, rng: np.random.Generator) -> Array:
-    """`count` samples of a planted layer. `heavy` is the bright one with Student's t of 3 degrees in each entry."""
+    """`count` samples of a planted layer. `heavy` is the bright one, with Student's t of 3 df."""
     if kind == "heavy":
         return rng.standard_t(3, (count, n, WIDTH)) * SCALES["bright"]
     return rng.standard_normal((count, n, WIDTH)) * SCALES[kind]
@@ -64,7 +68,7 @@ def interval_rates(
 
 
 def difference_rates(kind: str, n: int, null: str, runs: int) -> dict[str, float]:
-    """The coverage of `compare`'s intervals. Model B is model A with its readout's axes stretched, and some noise."""
+    """The coverage of `compare`'s intervals. B is A with its readout stretched, and some noise."""
     rng = np.random.default_rng([1, n])
     options = Options(k=K, n_null=20, null=null)
     first = fresh(kind, 2 * runs, n, rng)
@@ -102,7 +106,7 @@ def unpaired_rates(kind_a: str, kind_b: str, n: int, null: str, runs: int) -> di
 
 
 def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, float]:
-    """How often a random readout gets p ≤ 0.05 in a layer, and p_adj ≤ 0.05 in any, over layers with unlike spectra."""
+    """How often a random readout gets p ≤ 0.05 in a layer, and p_adj ≤ 0.05 in any layer."""
     rng = np.random.default_rng(2)
     options = Options(k=16, n_null=draws, null=null)
     tables = []
@@ -125,7 +129,7 @@ def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, flo
 
 
 def ablation_rates(n: int, runs: int, tail: float = 1.2) -> dict[str, float]:
-    """The coverage of `ablate`'s intervals. KL is log-normal with a σ of `tail`, and the entropy's change is skewed."""
+    """The coverage of `ablate`'s intervals, on log-normal KLs (σ = `tail`) and skewed entropies."""
     rng = np.random.default_rng([3, n])
     kl = rng.lognormal(-3, tail, (n, runs))
     found = {

@@ -1,6 +1,9 @@
-"""Each peer beside us, in one run: python benchmarks/run.py [scoring analytic mantel jsd scale extraction startup studies]
+"""Each peer beside us, in one run.
 
-Run it on an idle machine. rsatoolbox and transformer_lens are optional, and are reported as not run if missing.
+    python benchmarks/run.py [scoring analytic mantel jsd scale extraction startup studies]
+
+Run it on an idle machine. rsatoolbox and transformer_lens are optional, and are reported as not run
+if missing.
 """
 
 import argparse
@@ -304,7 +307,7 @@ def startup(arguments: argparse.Namespace) -> None:
 
 
 def studies(arguments: argparse.Namespace) -> None:
-    """Whole commands at n = 1000 and 32 tokens, with the model work cached and no score. It clears cached resamples."""
+    """Whole commands at n = 1000 and 32 tokens, with the model work cached. Clears resamples."""
     program = [sys.executable, "-c", "from pga_nbdev.app.cli import main; main()"]
     shared = ["--texts", arguments.texts, "--max-tokens", "32"]
     commands = {
@@ -315,7 +318,8 @@ def studies(arguments: argparse.Namespace) -> None:
     def run(*more: str) -> None:
         subprocess.run([*program, *more], capture_output=True, check=True)
 
-    for name, command in commands.items():
+    for name in arguments.commands:
+        command = commands[name]
         run(
             *command, "--null", "analytic", "--layers", "1", "--bootstrap", "2", "--n-null", "3"
         )  # fills the cache
@@ -339,6 +343,7 @@ def main() -> None:
         "--texts", default="openwebtext", help="for extraction, startup and studies"
     )
     parser.add_argument("--nulls", nargs="+", default=["analytic", "uniform"], help="for studies")
+    parser.add_argument("--commands", nargs="+", default=["diagnose", "compare"], help="likewise")
     parser.add_argument("--contexts", type=int, default=24, help="for extraction")
     parser.add_argument(
         "--peer-layers", type=int, default=1, help="layers that the slow peers score, up to 12"

@@ -2,7 +2,8 @@
 
 `python tests/surface.py > tests/released/VERSION/surface.json` records a release.
 
-A name maps to its arguments, or to null if it takes none. `x=1` has a default, and `*x` is keyword-only.
+A name maps to its arguments, or to null if it takes none. `x=1` has a default, and `*x` is
+keyword-only.
 """
 
 import ast

@@ -239,7 +239,7 @@ def test_the_fisher_readout_is_cached_by_content_and_is_the_objects(folder, monk
 
 
 def edited_by_hooks(model, layer, edits):
-    """The KL, agreement and change of entropy when `edits` (n, d) are added to the stream that leaves `layer`."""
+    """The KL, agreement and change of entropy when `edits` (n, d) are added after `layer`."""
     module, found = [*blocks_of(model), model.model.norm][layer], []
     for context, edit in zip(IDS, torch.tensor(edits, dtype=torch.float32), strict=True):
         step = torch.zeros(len(context), 32).index_copy(

@@ -98,7 +98,7 @@ def test_every_released_name_argument_and_flag_remains():
 
 
 def test_no_new_name_is_public_outside_all():
-    """A class in `__all__` may gain members. A new field of any class is an argument, which the test above checks."""
+    """A class in `__all__` may gain members. A new field is an argument, checked above."""
     promised = tuple(f"{getattr(pga, name).__module__}:{name}." for name in pga.__all__)
     new = [
         name
@@ -118,7 +118,7 @@ def test_no_new_name_is_public_outside_all():
 
 @pytest.fixture
 def release(tmp_path, monkeypatch):
-    """A copy of what the release wrote, as the working folder and the cache. No model may be loaded."""
+    """A copy of what the release wrote, as working folder and cache. No model may be loaded."""
     monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "release"))
     monkeypatch.setenv("PGA_CACHE", str(tmp_path / "release" / "cache"))
     monkeypatch.setattr(ModelHandle, "running", lambda _: pytest.fail("the model was loaded"))

@@ -129,7 +129,8 @@ def test_changed_code_derives_anew_from_the_same_states(folder, tmp_path, passes
     code = f"""
 import sys, pga_nbdev as pga
 from pga_nbdev.studies.predictions import final_divergences
-print(final_divergences(pga.extract({str(folder)!r}, **{SAMPLE}))[1].mean(), "transformers" in sys.modules)
+states = pga.extract({str(folder)!r}, **{SAMPLE})
+print(final_divergences(states)[1].mean(), "transformers" in sys.modules)
 """
     found, loaded = subprocess.check_output(
         [sys.executable, "-c", code], cwd=tmp_path, text=True

@@ -26,7 +26,7 @@ MARKUP = "<img src=x onerror=\"document.title='run'\">"
 
 @pytest.fixture(scope="module")
 def masked():
-    """A model whose head reads 8 axes, and whose tokens have four strong axes that it does not read."""
+    """A model whose head reads 8 axes, and whose tokens have four strong axes outside them."""
     model, tokenizer = tiny_model(), tiny_tokenizer()
     with torch.no_grad():
         model.get_output_embeddings().weight[:, :8] *= 20
@@ -204,7 +204,8 @@ def test_training_is_the_same_with_and_without_the_callback(tmp_path):
     )
     assert plain_next == watched_next and len(logs) == len(plain_logs) + 4
     scores = {step: entry for step, entry in logs if "pga/min_z" in entry}
-    assert list(scores) == [0, 2, 4, 5] and callback.plot().collections[0].get_array().shape == (4, 4)
+    assert list(scores) == [0, 2, 4, 5]
+    assert callback.plot().collections[0].get_array().shape == (4, 4)
     assert scores[5]["pga/z_layer_3"] == pytest.approx(
         pga.measure(watched, tokenizer=tiny_tokenizer(), **SMALL).table.z[3]
     )

@@ -46,7 +46,7 @@ def _random_states_kept() -> Iterator[None]:
 # %% ../../nbs/studies/58_monitoring.ipynb #7fc407a0
 def _live_profile(model: Any, texts: Texts, arguments: Mapping[str, Any]) -> Profile:
     "The profile of a loaded model. `arguments` are the keywords of `monitor`."
-    given = {"device": "cpu"} | dict(arguments)
+    given: dict[str, Any] = {"device": "cpu"} | dict(arguments)
     tokenizer = given.pop("tokenizer", None)
     basis = given.pop("basis", None)
     options = Options.of(given)
