@@ -52,7 +52,7 @@ def own_tokens(need: Need) -> int:
         sizes = need.job.numbers("samples") if need.task == "settling" else [options.fisher_n]
         length = min(options.fisher_tokens, typical_length(need.job))
         return 3 * length * sum(min(size, count) for size in sizes)
-    if need.task == "edits":
+    if need.task == "edits":  # its patches, like an intervention's, add a few tokens
         count = min(count, need.job.number("edited"))
     share = {"states": 0, "loss": 0, "cuts": 0.5}.get(need.task, 1)
     return round(share * count * typical_length(need.job))

@@ -6,6 +6,10 @@
 __all__ = ['TorchGeometry', 'permuted_products', 'mixture_entropies']
 
 # %% ../../nbs/method/15_gpu.ipynb #ab2e39bd
+from collections.abc import Callable
+from threading import RLock
+from typing import TypeVar
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,13 +19,7 @@ from ..core.devices import in_batches
 from ._analytic import Moments, analytic_null
 from .kernel import merge_equal
 
-# %% ../../nbs/method/15_gpu.ipynb #13eca295
-def _batch_size(device: str, bytes_each: int) -> int:
-    "How many items fit in half of a GPU's free memory, or in 256 MB on the CPU."
-    room = torch.cuda.mem_get_info(device)[0] // 2 if device.startswith("cuda") else 1 << 28
-    return max(1, room // bytes_each)
-
-
+# %% ../../nbs/method/15_gpu.ipynb #ccee2e38
 def _ranks(values: Tensor, weights: Tensor) -> Tensor:
     "Weighted average ranks of each row of `values` (batch, pairs), from −½ to ½."
     ordered, order = values.sort(dim=1)
@@ -31,47 +29,64 @@ def _ranks(values: Tensor, weights: Tensor) -> Tensor:
     middle = (below.gather(1, first) + below.gather(1, last)) / (2 * weights.sum()) - 0.5
     return torch.empty_like(values).scatter_(1, order, middle)
 
-# %% ../../nbs/method/15_gpu.ipynb #4ff60673
+# %% ../../nbs/method/15_gpu.ipynb #c1193084
+_Result = TypeVar("_Result")
+_turn = RLock()
+
+
+def _batch_size(device: str, bytes_each: int) -> int:
+    "How many items fit in a GPU's memory, or in 256 MB on the CPU."
+    on_gpu = device.startswith("cuda")
+    room = min(torch.cuda.mem_get_info(device)[0] // 2, 1 << 33) if on_gpu else 1 << 28
+    return max(1, room // bytes_each)
+
+
+def _in_turn(work: Callable[[int, int], _Result], total: int = 1, size: int = 1) -> list[_Result]:
+    "`in_batches`, while no other thread uses the device."
+    with _turn:
+        return list(in_batches(work, total, size))
+
+# %% ../../nbs/method/15_gpu.ipynb #1d855166
 class TorchGeometry:
     "`Geometry`, on a torch device."
 
     def __init__(self, states: Array, counts: Array | None = None, device: str = "cpu"):
-        unit, weights, same = merge_equal(states, counts)
         self._device = device
-        self._unit = torch.as_tensor(unit, device=device)
-        self._upper = torch.ones(len(unit), len(unit), dtype=torch.bool, device=device).triu(1)
-        weight = torch.as_tensor(weights, device=device)
+        merged = merge_equal(states, counts)
+        _in_turn(lambda *_: self._place(*merged))
+
+    def _place(self, unit: Array, weights: Array, same: float) -> None:
+        n = len(unit)
+        self._unit = torch.as_tensor(unit, device=self._device)
+        self._upper = torch.ones(n, n, dtype=torch.bool, device=self._device).triu(1)
+        weight = torch.as_tensor(weights, device=self._device)
         self._merged = (self._unit, weight, same)
-        self._weights = torch.cat(
-            [torch.outer(weight, weight)[self._upper], weight.new_tensor([same])]
-        )
-        self._full = next(in_batches(lambda *_: self._scores(self._unit[None])[0], 1, 1))
+        pairs = torch.outer(weight, weight)[self._upper]
+        self._weights = torch.cat([pairs, weight.new_tensor([same])])
+        self._full = self._scores(self._unit[None])[0]
 
     def _analytic_null(self, k: int) -> Moments:
-        return next(in_batches(lambda *_: analytic_null(*self._merged, k, torch), 1, 1))
+        return _in_turn(lambda *_: analytic_null(*self._merged, k, torch))[0]
 
     def _scores(self, rows: Tensor) -> Tensor:
         "For rows (batch, n, k): vectors of pair ranks, scaled so that their dot product is rho."
         unit = torch.nn.functional.normalize(rows, dim=2, eps=1e-300)
         cosines = torch.nn.functional.pad((unit @ unit.mT)[:, self._upper], (0, 1), value=2)
-        return torch.nn.functional.normalize(
-            _ranks(cosines, self._weights) * self._weights.sqrt(), dim=1
-        )
+        ranks = _ranks(cosines, self._weights) * self._weights.sqrt()
+        return torch.nn.functional.normalize(ranks, dim=1)
 
     def correlations(self, bases: Array) -> Array:
         "Spearman's rho between the full distances and those in each of `bases`, (count, d, k)."
 
         def batch(start: int, stop: int) -> Array:
-            chosen = torch.tensor(
-                np.ascontiguousarray(bases[start:stop].swapaxes(1, 2)), device=self._device
-            )
-            return (self._scores(self._unit @ chosen.double().mT) @ self._full).cpu().numpy()
+            rows = np.ascontiguousarray(bases[start:stop].swapaxes(1, 2))
+            chosen = torch.tensor(rows, device=self._device).double()
+            return (self._scores(self._unit @ chosen.mT) @ self._full).cpu().numpy()
 
-        return np.concatenate(
-            list(in_batches(batch, len(bases), _batch_size(self._device, 96 * len(self._weights))))
-        )
+        size = _batch_size(self._device, 96 * len(self._weights))
+        return np.concatenate(_in_turn(batch, len(bases), size))
 
-# %% ../../nbs/method/15_gpu.ipynb #1d855166
+# %% ../../nbs/method/15_gpu.ipynb #b37b5af7
 def permuted_products(matrix: Array, other: Array, orders: Array, device: str) -> Array:
     """Σ_{i<j} matrix[order[i], order[j]] · other[i, j] for each order.
 
@@ -83,11 +98,9 @@ def permuted_products(matrix: Array, other: Array, orders: Array, device: str) -
         order = torch.as_tensor(orders[start:stop].astype(np.int64), device=device)
         return (a[order[:, :, None], order[:, None, :]].flatten(1) @ b.flatten() / 2).cpu().numpy()
 
-    return np.concatenate(
-        list(in_batches(batch, len(orders), _batch_size(device, 24 * matrix.size)))
-    )
+    return np.concatenate(_in_turn(batch, len(orders), _batch_size(device, 24 * matrix.size)))
 
-# %% ../../nbs/method/15_gpu.ipynb #90036cd9
+# %% ../../nbs/method/15_gpu.ipynb #740c9ad9
 def mixture_entropies(probabilities: Array, device: str) -> Array:
     "The entropy of the even mixture of each pair of rows, in `pdist` order."
     rows = torch.as_tensor(probabilities, device=device)
@@ -99,5 +112,5 @@ def mixture_entropies(probabilities: Array, device: str) -> Array:
             mixture = (rows[i].double() + rows[i + 1 + start : i + 1 + stop]) / 2
             return torch.as_tensor(torch.special.entr(mixture)).sum(1)
 
-        found.extend(in_batches(batch, len(rows) - 1 - i, size))
+        found.extend(_in_turn(batch, len(rows) - 1 - i, size))
     return torch.cat(found).cpu().numpy()

@@ -99,7 +99,7 @@ _DRAWS_A_TASK = 10
 
 def layers_at_once(n: int, device: str = "cpu") -> int:
     "How many layers of n contexts to hold ranked at once: one a core, within about 2 GB."
-    return max(1, min(core_count(), int(2e9 / (14 * n * n)))) if device == "cpu" else 1
+    return max(1, min(core_count(), int(2e9 / (14 * n * n))))
 
 
 def _geometry_on(device: str) -> Callable[..., Any]:
