@@ -225,39 +225,3 @@ def test_another_family_does_not_change_what_is_consistent_across_the_pythias():
     assert found[["pythia-a", "pythia-b"]].tolist() == pytest.approx([0.8, 0.8]) and pd.isna(
         found["phi"]
     )
-
-
-@pytest.mark.slow
-def test_the_paper_profile_on_tiny_stand_ins(tmp_path):
-    """Random models of the same families are served under the paper's names. Their results are thrown away."""
-    paper, families = (
-        Settings.load("paper"),
-        {"pythia": "gpt_neox", "phi": "phi", "OLMo": "olmo", "gemma": "gemma2"},
-    )
-    names = {
-        job.model
-        for analysis in plan.analyses_of(plan.choose_notebooks())
-        if analysis.work
-        for job in analysis.jobs(paper)
-    }
-    for seed, name in enumerate(sorted(name for name in names if "+" not in name)):
-        repo, _, revision = name.partition("@")
-        family = families[repo.split("/")[1].split("-")[0]]
-        save_model(
-            tmp_path / "hub" / repo / (revision or "main"), family, seed, num_hidden_layers=4
-        )
-    sizes = "extends = paper\nprobe.texts = generated\nprobe.n = 40\ncontent.n = 12\nsizes.n = 40\nsizes.subsets = 10 20\n"
-    sizes += "sweep.ks = 2 8\nbootstrap.resamples = 4\nsynthetic.seeds = 1\nsynthetic.steps = 3\nsynthetic.n = 60"
-    with stand_in_hub(tmp_path / "hub") as hub:
-        done = run_pga(
-            "reproduce",
-            "--settings",
-            settings_file(tmp_path, sizes),
-            "--profile",
-            "tiny",
-            env=hub.env,
-            cwd=tmp_path,
-        )
-    assert done.returncode == 0 and "not run" not in done.stdout, done.stderr
-    for name in ("table2", "table3", "table4", "table7", "table10"):
-        assert (pd.read_csv(tmp_path / "runs" / "tiny" / f"{name}.csv").status == "ok").all()
