@@ -197,7 +197,9 @@ class ModelTimes:
         self._rng = np.random.default_rng(0)
         self._known: dict[tuple[int, bool], float] = {}
         self._gradients: dict[int, tuple[float, float]] = {}
-        self._tokens = 1024 if blocks < shape.depth else 32_768  # in one timing
+        # In one timing: a whole chunk, or on a CPU about a second's worth.
+        affordable = max(1024, int(5e10 / blocks / shape.block))
+        self._tokens = affordable if blocks < shape.depth else 32_768
         _ = self.subject.fingerprint  # a hub model is not hashed, so this is not timed
         built = blocks * shape.block + shape.ends
         self.loading = watch.seconds(self._load) * shape.parameters / built
@@ -208,17 +210,20 @@ class ModelTimes:
             pass
 
     def states(self, count: int, length: int, loss: bool = False) -> States:
-        "The states of new random contexts."
-        contexts = random_contexts(count, length, self.shape.vocab, self._rng)
-        return read_states(self.subject, contexts, loss)
+        "The states of new random contexts. Unless all fill their room, their lengths vary."
+        spread = min(length // 8, max(self.subject.options.max_tokens - length, 0))
+        contexts = random_contexts(count, length + spread, self.shape.vocab, self._rng)
+        ends = np.linspace(length - spread, length + spread, count).round().astype(int)
+        ids = [ids[:end] for ids, end in zip(contexts.ids, ends, strict=True)]
+        return read_states(self.subject, replace(contexts, ids=ids), loss)
 
     def _per_context(self, length: int, loss: bool) -> float:
         if (length, loss) not in self._known:
-            count = min(max(2, self._tokens // length), 64)
-            if self.shape.block < 1e7 or self.scale == 1:  # first calls are slow beside such work
-                self.states(count, length, loss)
             with self.subject.running() as adapter:
-                adapter._tried = range(length + 1)  # the guard's passes are counted apart
+                adapter._tried = range(2 * length)  # the guard's passes are counted apart
+            count = min(max(2, self._tokens // length), 64)
+            if self.scale == 1:  # a GPU's first call of a size is slow
+                self.states(count, length, loss)
             seconds = self.watch.seconds(partial(self.states, count, length, loss))
             self._known[length, loss] = seconds / count
         return self._known[length, loss]
@@ -245,7 +250,7 @@ class ModelTimes:
 
     def _gradient_times(self, length: int) -> tuple[float, float]:
         "The seconds of one context's gradients in the stand-in, and of one layer's eigenvectors."
-        count = max(2, self._tokens // 8 // length)
+        count = 2 if self.scale > 1 else 64
         sample = random_contexts(count, length, self.shape.vocab, self._rng).ids
         with self.states(2, length)._running(gradients=True) as adapter:
             matrix = fisher_matrices(adapter, sample[:1], seed=0)[0]
