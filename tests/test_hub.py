@@ -174,7 +174,7 @@ def test_dropped_weights_are_not_fetched_again(hub, run, cache, tmp_path):
 
 def test_a_disk_that_is_too_small_stops_the_run_before_any_weights(hub, run, monkeypatch, capsys):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=200_000))
-    with pytest.raises(PGAError, match="needs about .* --drop-weights"):
+    with pytest.raises(PGAError, match=r"needs about .* --drop-weights"):
         run("lab/one lab/two")
     run("lab/one lab/two", dry_run=True)
     printed = capsys.readouterr().out
@@ -184,7 +184,7 @@ def test_a_disk_that_is_too_small_stops_the_run_before_any_weights(hub, run, mon
 
 def test_a_profile_that_needs_a_gpu_stops_without_one(hub, run, monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(PGAError, match="needs a GPU.* --device cpu"):
+    with pytest.raises(PGAError, match=r"needs a GPU.* --device cpu"):
         run("lab/one", "needs_gpu = yes")
     assert hub.requests == []
     assert run("lab/one", "needs_gpu = yes", overrides={"device": "cpu"})[1] == {"lab/one": "ok"}

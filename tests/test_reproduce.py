@@ -53,7 +53,8 @@ def test_finished_rows_are_skipped_even_with_an_empty_cache(
 def test_checkpoints_in_folders_and_equal_weights(tmp_path, caplog):
     for step, seed in ((5, 0), (20, 1), (100, 1)):
         save_model(tmp_path / "run" / f"checkpoint-{step}", seed=seed)
-    text = f"dynamics.models = {tmp_path / 'run'}\ndynamics.checkpoints = checkpoint-100 checkpoint-5 checkpoint-20"
+    text = f"dynamics.models = {tmp_path / 'run'}\n"
+    text += "dynamics.checkpoints = checkpoint-100 checkpoint-5 checkpoint-20"
     DYNAMICS.update(Settings.load("tiny", settings_file(tmp_path, text)), tmp_path)
     loss = by_step(DYNAMICS.read(tmp_path)).groupby("step", sort=False).loss.first()
     assert loss.index.tolist() == [5, 20, 100] and loss[5] != loss[20] == loss[100]

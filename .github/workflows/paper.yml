@@ -15,7 +15,12 @@ jobs:
       - run: |
           python -m venv .venv
           .venv/bin/pip install --constraint constraints.txt ".[paper]"
-      - run: .venv/bin/pga reproduce --profile paper --device cuda --out runs/paper
+      - name: Rehearse, which fails if a model does not fit or the GPU's answers are wrong
+        shell: bash
+        run: |
+          mkdir -p runs/paper
+          .venv/bin/pga rehearse --profile paper --device cuda | tee runs/paper/rehearsal.txt
+      - run: .venv/bin/pga reproduce --profile paper --device cuda --drop-weights --out runs/paper
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }} # Gemma is gated
       - uses: actions/upload-artifact@v4

@@ -27,29 +27,34 @@ def _own_kernel() -> Any:
     return OwnKernel
 
 
+def _execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> Any:
+    return require("papermill", "paper").execute_notebook(
+        str(source),
+        str(target),
+        dict(parameters),
+        kernel_name="python3",
+        kernel_manager_class=_own_kernel(),
+        progress_bar=False,
+        request_save_on_cell_execute=False,
+        stderr_file=sys.stderr,
+        extra_arguments=["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"],
+    )
+
+# %% ../../nbs/app/92_execution.ipynb #f0e23207
 def run_notebook(source: Path, target: Path, parameters: Mapping[str, Any]) -> str | None:
     "Execute `source` into `target`. Gives None, or what went wrong and in which cell."
     papermill = require("papermill", "paper")
     logging.getLogger("papermill").setLevel(logging.ERROR)
-    if unknown := set(parameters) - set(papermill.inspect_notebook(str(source))):
-        return f"{source.name} has no parameter {', '.join(sorted(unknown))}. Is its `parameters` cell tagged?"
+    if unknown := ", ".join(sorted(set(parameters) - set(papermill.inspect_notebook(str(source))))):
+        return f"{source.name} has no parameter {unknown}. Is its `parameters` cell tagged?"
     with writing_to(target.parent):
         target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        done = papermill.execute_notebook(
-            str(source),
-            str(target),
-            dict(parameters),
-            kernel_name="python3",
-            kernel_manager_class=_own_kernel(),
-            progress_bar=False,
-            request_save_on_cell_execute=False,
-            stderr_file=sys.stderr,
-            extra_arguments=["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"],
-        )
+        done = _execute(source, target, parameters)
     except papermill.PapermillExecutionError as error:
         line = next(line for line in error.source.splitlines() if not line.startswith("#"))
-        return f"{source.name} failed in cell [{error.exec_count}], `{line[:70]}`: {error.ename}: {error.evalue}"
+        place = f"cell [{error.exec_count}], `{line[:70]}`"
+        return f"{source.name} failed in {place}: {error.ename}: {error.evalue}"
     except RuntimeError as error:  # the kernel died, most often for lack of memory
         return f"{source.name} failed: {first_line(error)}. {target} shows the last cell that ran."
     for cell in (cell for cell in done.cells if cell.cell_type == "code"):

@@ -45,7 +45,7 @@ def choose_notebooks(only: Sequence[str] = ()) -> list[Path]:
         )
     return sorted({names[name] for name in wanted}) or paths
 
-
+# %% ../../nbs/app/91_plan.ipynb #893a6de0
 def _modules(notebooks: Iterable[Path]) -> list[ModuleType]:
     names = [
         [f"pga_nbdev.paper.{prefix}{notebook_name(path)}" for prefix in ("_", "")]
@@ -81,7 +81,7 @@ def model_work(
         }.values()
     )
 
-
+# %% ../../nbs/app/91_plan.ipynb #499e2fae
 def work_by_model(needs: Iterable[Need]) -> dict[str, list[Need]]:
     "The needs of each (model, revision). Larger ones come first, as they often cover the smaller."
     groups: dict[str, list[Need]] = {}
@@ -99,7 +99,7 @@ def check_sources(needs: Iterable[Need]) -> None:
     for texts, labelled in {(need.job.get("texts"), need.kind == "labelled") for need in needs}:
         _ = labelled_texts(texts, 4) if labelled else next(read_texts(texts), None)
 
-# %% ../../nbs/app/91_plan.ipynb #d3b8b697
+# %% ../../nbs/app/91_plan.ipynb #d9bac38a
 def _download(need: Need) -> str:
     if need.owner.recipe:
         return "trained here"
@@ -114,7 +114,7 @@ def _cached(need: Need) -> str:
     except PGAError:  # the texts, or a partner, cannot be had
         return "unknown"
 
-
+# %% ../../nbs/app/91_plan.ipynb #0edcb397
 def plan_table(
     settings: Settings, notebooks: Sequence[Path], out: Path
 ) -> tuple[pd.DataFrame, dict[str, str]]:

@@ -22,7 +22,7 @@ def project_file(name: str) -> Path:
     package = Path(pga_nbdev.__file__).parent
     return (package / "_shipped" if (package / "_shipped").is_dir() else package.parent) / name
 
-
+# %% ../../nbs/core/06_settings.ipynb #156bba28
 def _read_profiles(file: str | os.PathLike[str] | None) -> configparser.ConfigParser:
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     parser.read(project_file("settings.ini"), encoding="utf-8")
@@ -38,11 +38,12 @@ def _read_profiles(file: str | os.PathLike[str] | None) -> configparser.ConfigPa
             analysis, _, name = key.rpartition(".")
             if key not in known | {"extends"} and not (analysis in analyses and name in known):
                 raise PGAError(
-                    f"[{section}] has an unknown setting {key!r}. The settings are {', '.join(sorted(known))}."
+                    f"[{section}] has an unknown setting {key!r}. "
+                    f"The settings are {', '.join(sorted(known))}."
                 )
     return parser
 
-
+# %% ../../nbs/core/06_settings.ipynb #e4766cc3
 def _sections(
     parser: configparser.ConfigParser, profile: str, seen: tuple[str, ...] = ()
 ) -> dict[str, dict[str, str]]:
@@ -62,7 +63,7 @@ def _sections(
             merged.setdefault(model.strip(), {}).update(parser[section])
     return merged
 
-# %% ../../nbs/core/06_settings.ipynb #6880bd0a
+# %% ../../nbs/core/06_settings.ipynb #0d62c3ab
 @dataclass(frozen=True, eq=False)
 class Settings:
     "One profile, with the command line's choices on top."
@@ -115,7 +116,8 @@ class Settings:
         words = self.words(key, analysis, model)
         if not words or not all(word.isdecimal() for word in words):
             raise PGAError(
-                f"The setting {key} must hold whole numbers, not {self.get(key, analysis, model)!r}."
+                f"The setting {key} must hold whole numbers, "
+                f"not {self.get(key, analysis, model)!r}."
             )
         return [int(word) for word in words]
 

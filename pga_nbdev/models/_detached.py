@@ -41,7 +41,7 @@ class Detached(ModelHandle):
 
     @classmethod
     def of(cls, subject: ModelHandle) -> Self:
-        "What remains of `subject`. It holds none of the model's blocks, and a checkpoint's head stays in the cache."
+        "What remains of `subject`: no blocks, and a checkpoint's head stays in the cache."
         detached = cls(subject.shape)
         vars(detached).update(
             {name: getattr(subject, name) for name in ("label", "precision", "options", "tied")}

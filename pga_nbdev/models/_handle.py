@@ -56,12 +56,13 @@ def _check_causal(config: Any, label: str) -> None:
     }
     if kind := next((kind for kind, found in kinds.items() if found), None):
         raise PGAError(
-            f"{label} is {kind}. Subspace PGA needs a causal language model, such as GPT-2. {_ARRAY_ROUTE}"
+            f"{label} is {kind}. Subspace PGA needs a causal language model, "
+            f"such as GPT-2. {_ARRAY_ROUTE}"
         )
 
-
+# %% ../../nbs/models/36b_handle.ipynb #1efe4a74
 def _tokenizer_in(given: Any) -> Any:
-    "The tokenizer itself, or the one inside a multimodal model's processor. None if there is neither."
+    "The tokenizer itself, or the one inside a multimodal model's processor, or None."
     if hasattr(given, "encode") and hasattr(given, "get_vocab"):
         return given
     inner = _tokenizer_in(given.tokenizer) if hasattr(given, "tokenizer") else None
@@ -111,7 +112,8 @@ class ModelHandle:
         self._model = model = unwrapped(model)
         if not hasattr(model, "get_output_embeddings"):
             raise PGAError(
-                f"model must be a hub id, a folder or a Hugging Face model, not {type(model).__name__}."
+                "model must be a hub id, a folder or a Hugging Face model, "
+                f"not {type(model).__name__}."
             )
         if options.revision:
             raise PGAError("A model passed as an object has no revisions. Leave the revision out.")
@@ -119,7 +121,8 @@ class ModelHandle:
         self.precision = str(model.dtype).removeprefix("torch.")
         if options.precision not in ("float32", self.precision):
             note(
-                f"A model passed as an object runs as it is, in {self.precision}, not in {options.precision}."
+                f"A model passed as an object runs as it is, in {self.precision}, "
+                f"not in {options.precision}."
             )
 
     @cached_property
@@ -190,7 +193,8 @@ class ModelHandle:
             ends = np.ravel(getattr(self.config, "eos_token_id", None) or 0).tolist()
             if self._tokenizer.eos_token_id not in (None, *ends):
                 notes.append(
-                    "The tokenizer's EOS is not the model's. Check that it is this model's tokenizer."
+                    "The tokenizer's EOS is not the model's. "
+                    "Check that it is this model's tokenizer."
                 )
         return notes
 
@@ -234,7 +238,7 @@ class ModelHandle:
         )
 
     def _same_weights(self, other: "ModelHandle") -> bool:
-        "Do the two hold equal tensors, in whatever files or objects? Where they differ, little is read."
+        "Do the two hold equal tensors, in files or in memory? Where they differ, little is read."
         hashed = [
             vars(subject.checkpoint or subject).get("fingerprint") for subject in (self, other)
         ]
@@ -257,7 +261,8 @@ class ModelHandle:
         vocab = self._sizes["vocab_size"]
         if 0 < limit < longest:
             raise PGAError(
-                f"{self.label} has {limit} positions, and a context has {longest} tokens. Use --max-tokens {limit}."
+                f"{self.label} has {limit} positions, and a context has {longest} tokens. "
+                f"Use --max-tokens {limit}."
             )
         for ids, index in zip(contexts.ids, contexts.text_index, strict=True):
             if not 0 <= min(ids) <= max(ids) < vocab:
@@ -284,7 +289,7 @@ class ModelHandle:
         )
 
     def _verify(self) -> None:
-        "Loaded weights can be a view of their file. So before anything is kept, refuse one that was written over."
+        "Loaded weights can be a view of their file, so refuse one that was written over."
         if self.checkpoint and self.checkpoint._overwritten():
             self.checkpoint._verify()
 
@@ -331,7 +336,7 @@ class ModelHandle:
 
     @cached_property
     def tied(self) -> bool:
-        "Is the unembedding also the input embedding? Kept apart from the head, which is slow to read."
+        "Is the unembedding also the input embedding? Kept apart, as the head is slow to read."
         return bool(
             cached_once(self.shelf("tied"), "tied", lambda: {"tied": np.array(self.head.tied)})[
                 "tied"

@@ -68,11 +68,11 @@ def _keys_so_far(texts: Texts, options: Options) -> Iterator[str]:
             hashed = len(notes)
             yield f"{count}-{digest.hexdigest()[:32]}"
 
-
+# %% ../../nbs/models/36a_shortcuts.ipynb #7e0647e5
 def cached_contexts(
     checkpoint: Checkpoint | None, options: Options, texts: Texts, tokenizer: Callable[[], Any]
 ) -> Contexts:
-    "The contexts that `choose_contexts` gives. `tokenizer` is called only if they are not remembered."
+    "What `choose_contexts` gives. `tokenizer` is called only if that is not remembered."
     decisive = [
         getattr(options, name) for name in ("column", "n", "min_tokens", "max_tokens", "position")
     ]

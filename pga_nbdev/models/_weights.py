@@ -84,7 +84,7 @@ def tensors_of(state: Mapping[str, Any]) -> dict[str, Stored]:
             )
     return found
 
-
+# %% ../../nbs/models/33a_weights.ipynb #91e0cf57
 def _read(file: Path, name: str, dtype: str) -> Array:
     native = not dtype.startswith(
         ("BF", "F8", "F4")
@@ -117,9 +117,9 @@ def tensors_in(files: Iterable[Path]) -> dict[str, Stored]:
             raise PGAError(f"Cannot load {file}, which is damaged: {first_line(error)}") from error
     return found
 
-
+# %% ../../nbs/models/33a_weights.ipynb #722c13c7
 def differ(a: Mapping[str, Stored], b: Mapping[str, Stored], rounded: bool = False) -> bool:
-    "Do any two tensors of the same name differ? With `rounded`, one may be a half-precision copy of the other."
+    "Do two tensors of one name differ? With `rounded`, a half-precision copy counts as equal."
     for name in sorted(a.keys() & b.keys(), key=lambda name: math.prod(a[name].shape)):
         if a[name].shape != b[name].shape:
             return True
@@ -131,9 +131,9 @@ def differ(a: Mapping[str, Stored], b: Mapping[str, Stored], rounded: bool = Fal
             return True
     return False
 
-
+# %% ../../nbs/models/33a_weights.ipynb #036cfd30
 def by_ending(tensors: Mapping[str, Stored]) -> dict[str, Stored]:
-    "The tensors under the ends of their names, which wrappers and file formats leave alone. Ambiguous ones go."
+    "The tensors under the ends of their names, which wrappers leave alone. Ambiguous ones go."
     names = [re.sub(r"\.(base_layer|default)\b", "", name) for name in tensors]
     ends = [
         found[0] if (found := re.search(r"\b\d+\..*|\w+\.\w+$", name)) else name for name in names
@@ -155,7 +155,7 @@ def _is_rounded_copy(first: Array, second: Array) -> bool:
 
 # %% ../../nbs/models/33a_weights.ipynb #9e1e6474
 def check_layouts(folder: Path, loaded: str, label: str) -> None:
-    "Refuse a folder in which the layout `loaded` stands beside one of the other kind, single or sharded, that differs."
+    "Refuse a folder whose single file and shards hold different models."
     for name in MODEL_FILES:
         if is_index(name) != is_index(loaded) and (folder / name).is_file():
             others = tensors_in(file for file in files_behind(folder, name) if file.is_file())
@@ -163,6 +163,6 @@ def check_layouts(folder: Path, loaded: str, label: str) -> None:
             if others and (ours.keys().isdisjoint(others) or differ(ours, others, rounded=True)):
                 single, index = sorted((name, loaded), key=is_index)
                 raise PGAError(
-                    f"{label} holds two different models: the single file {single}, and the shards that {index} "
-                    "lists. Measure a folder that holds only the one you mean."
+                    f"{label} holds two different models: the single file {single}, and the "
+                    f"shards that {index} lists. Measure a folder that holds only the one you mean."
                 )

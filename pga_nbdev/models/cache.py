@@ -112,14 +112,14 @@ class CacheFolder:
         finally:
             lock.release()
 
-# %% ../../nbs/models/36_cache.ipynb #bd552d49
+# %% ../../nbs/models/36_cache.ipynb #c8469175
 def cached_rows(
     shelf: CacheFolder | None,
     keys: Sequence[str],
     compute: Callable[[list[int]], Iterable[tuple[list[int], Rows]]],
     names: Iterable[str] = (),
 ) -> Rows:
-    "A row per key. `compute` gets the indices of those not on the shelf, and yields (indices, rows) in chunks."
+    "A row per key. `compute` gets the missing ones' indices, and yields chunks: (indices, rows)."
     missing: dict[str, list[int]] = {}
     for index, key in enumerate(keys):
         missing.setdefault(key, []).append(index)
@@ -150,7 +150,7 @@ def cached_rows(
                 place([keys[i] for i in indices], rows)
     return result
 
-
+# %% ../../nbs/models/36_cache.ipynb #deb85bea
 def cached_once(
     shelf: CacheFolder | None, key: str, compute: Callable[[], Mapping[str, Array]]
 ) -> Rows:
@@ -188,7 +188,7 @@ def remember_name(fingerprint: str, name: str) -> None:
             cache_root() / fingerprint, {"model.json": json.dumps({"names": [*names, name]})}
         )
 
-
+# %% ../../nbs/models/36_cache.ipynb #4d30fab6
 def list_cache() -> pd.DataFrame:
     "A row per set of weights: its names, the contexts held at each precision, and the size."
     rows: list[Any] = []

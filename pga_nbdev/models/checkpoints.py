@@ -81,7 +81,7 @@ def _settled_folder(label: str) -> Path | None:
     folder = answers.folders.get(label)
     return Path(folder) if folder and os.path.isdir(folder) else None
 
-
+# %% ../../nbs/models/33_checkpoints.ipynb #347cfd70
 def _links(path: Path) -> Iterator[Path]:
     "`path`, what it links to, what that links to, and so on."
     for _ in range(8):
@@ -99,7 +99,7 @@ def _file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-
+# %% ../../nbs/models/33_checkpoints.ipynb #7eb7e5da
 def _stamp(file: Path) -> tuple[Any, ...]:
     "What changes when a file does."
     stat = file.stat()
@@ -125,9 +125,9 @@ def _was_unguarded(settings: dict[str, Any]) -> bool:
         by_length or parts or _loops(settings) or settings.get("model_type") == "xlm"
     )  # XLM has no block modules
 
-# %% ../../nbs/models/33_checkpoints.ipynb #f5d2635c
+# %% ../../nbs/models/33_checkpoints.ipynb #95e220da
 class Checkpoint:
-    "A model's files: a hub id, with an optional `@revision`, or a folder. A PEFT adapter also has a `base`."
+    "A model's files: a hub id, with an optional `@revision`, or a folder."
 
     def __init__(
         self,
@@ -209,7 +209,8 @@ class Checkpoint:
         name = adapter.get("base_model_name_or_path")
         if not name or not isinstance(name, str):
             raise PGAError(
-                f"The adapter {self.label} names no base model. Set base_model_name_or_path in its config."
+                f"The adapter {self.label} names no base model. "
+                "Set base_model_name_or_path in its config."
             )
         base = Checkpoint(
             name, None if os.path.isdir(name) else adapter.get("revision"), self.trust_remote_code
@@ -217,7 +218,8 @@ class Checkpoint:
         base._above = (*self._above, self.folder.resolve())
         if base.folder.resolve() in base._above:
             raise PGAError(
-                f"The adapter {self.label} is its own base. Set base_model_name_or_path in its config."
+                f"The adapter {self.label} is its own base. "
+                "Set base_model_name_or_path in its config."
             )
         return base
 
@@ -237,7 +239,7 @@ class Checkpoint:
         return files if all(file.is_file() for file in files) else []
 
     def _to_fetch(self) -> Iterator[list[str]]:
-        "The files of each format in turn. Both its single file and its shards count, so that they can be compared."
+        "Each format's files in turn: the single file and the shards, so that they can be compared."
         names = self._layouts()
         for single in (name for name in names if not is_index(name) or len(names) == 1):
             index = single if is_index(single) else f"{single}.index.json"
@@ -319,7 +321,7 @@ class Checkpoint:
         ]
 
     def _overwritten(self) -> bool:
-        "Has a hashed file been written to? One that was deleted, or replaced by another, does not count."
+        "Has a hashed file been written to? One that was deleted or replaced does not count."
         for stamp in self._stamped:
             with suppress(OSError):
                 if (now := _stamp(stamp[0])) != stamp and now[:2] == stamp[:2]:
@@ -370,7 +372,7 @@ class Checkpoint:
         vars(self).pop("weights", None)
 
     def _verify(self, since: list[Any] | None = None) -> list[Any]:
-        "Refuse files that are not those of the fingerprint, or were touched `since` an earlier call gave its stamps."
+        "Refuse files that are not the fingerprint's, or were touched `since` these stamps."
         fingerprint = self.fingerprint
         _ = self.weights  # they may have been dropped
         try:
@@ -383,13 +385,13 @@ class Checkpoint:
             stamps = stamps + (self.base._verify() if self.base else [])
         if not same or since not in (None, stamps):
             raise PGAError(
-                f"The files of {self.label} changed while it was being measured. Run again once they are written, "
-                "or measure a copy."
+                f"The files of {self.label} changed while it was being measured. "
+                "Run again once they are written, or measure a copy."
             )
         return stamps
 
     def _earlier_fingerprint(self) -> str | None:
-        "The first release's, where that hashed unloaded files as well as the loaded ones. Its states are right."
+        "The first release's, where that also hashed files that are not loaded."
         found = (
             sorted(file for pattern in patterns for file in self.folder.glob(pattern))
             for patterns in _WEIGHTS
@@ -436,7 +438,8 @@ class Checkpoint:
             and not self.trust_remote_code
         ):
             raise PGAError(
-                f"{self.label} runs code from its repository. Read it, then pass --trust-remote-code."
+                f"{self.label} runs code from its repository. "
+                "Read it, then pass --trust-remote-code."
             )
         try:
             return AutoConfig.from_pretrained(self.folder, trust_remote_code=self.trust_remote_code)

@@ -135,7 +135,8 @@ class States:
         return float(np.average(self.loss, weights=[len(ids) - 1 for ids in self.contexts.ids]))
 
     def __repr__(self) -> str:
-        return f"States({self._owner.label}, hidden {self.hidden.shape}, texts: {self.contexts.source})"
+        source = self.contexts.source
+        return f"States({self._owner.label}, hidden {self.hidden.shape}, texts: {source})"
 
 # %% ../../nbs/models/37_extraction.ipynb #ea60e2bb
 def _check_unchanged(adapter: "Adapter", states: States) -> None:
@@ -170,11 +171,12 @@ def _joined(parts: list[Rows], names: Sequence[str]) -> Rows:
     shared = [name for name in parts[0] if all(name in rows for rows in parts)]
     if not set(names) <= set(shared):
         raise PGAError(
-            "On these contexts, a block adds more than its attention's and its MLP's output: it has no sites."
+            "On these contexts, a block adds more than its attention's and its MLP's output: "
+            "it has no sites."
         )
     return {name: np.concatenate([rows[name] for rows in parts]) for name in shared}
 
-# %% ../../nbs/models/37_extraction.ipynb #41b4f0cb
+# %% ../../nbs/models/37_extraction.ipynb #b1b829f1
 def _run(
     subject: ModelHandle, ids: list[list[int]], missing: list[int], names: Sequence[str]
 ) -> Iterator[tuple[list[int], Rows]]:
@@ -213,7 +215,7 @@ def _run(
             subject._verify()
             yield chunk, _joined(parts, names)
 
-
+# %% ../../nbs/models/37_extraction.ipynb #8530bdb6
 def _run_safely(
     subject: ModelHandle, ids: list[list[int]], missing: list[int], names: Sequence[str]
 ) -> Iterator[tuple[list[int], Rows]]:
@@ -247,11 +249,11 @@ def _token_budget(adapter: Any) -> int:
         )
     )
 
-# %% ../../nbs/models/37_extraction.ipynb #b1b829f1
+# %% ../../nbs/models/37_extraction.ipynb #a328ba2c
 def contexts_for(
     subjects: Sequence[ModelHandle], texts: Texts, matching: bool = False
 ) -> list[Contexts]:
-    "Contexts for each model from the same texts, under the first one's options. `matching` ones end on the same word."
+    "Each model's contexts, under the first one's options. `matching` ones end on the same word."
     options = subjects[0].options
     if options.device != "auto":
         torch_device(options.device)
@@ -263,7 +265,7 @@ def contexts_for(
     choose = matching_contexts if matching else choose_contexts
     return choose(texts, [subject.tokenizer for subject in subjects], options)
 
-
+# %% ../../nbs/models/37_extraction.ipynb #792e47eb
 def read_states(
     subject: ModelHandle, contexts: Contexts, loss: bool = False, sites: bool | None = False
 ) -> States:
@@ -294,7 +296,7 @@ def read_states(
     known = (rows["prenorm"], rows["last_token"], rows.get("loss"), contexts)
     return States(hidden, *known, subject, attn, mlp, Detached.of(subject))
 
-
+# %% ../../nbs/models/37_extraction.ipynb #60948803
 def extract(
     model: Any,
     texts: Texts = "builtin",
@@ -319,8 +321,8 @@ def extract(
 ) -> States:
     """Every layer's last-token state of a causal language model: `.hidden` has shape (L + 1, n, d).
 
-    `model` is a hub id, a folder, or a loaded model with its `tokenizer`. `sites` adds `.attn` and `.mlp`,
-    what each block added. The other options are those of `measure`.
+    `model` is a hub id, a folder, or a loaded model with its `tokenizer`. `sites` adds `.attn`
+    and `.mlp`, what each block added. The other options are those of `measure`.
     """
     options = Options.of(locals(), ignore=("model", "texts", "tokenizer", "loss", "sites"))
     subject = ModelHandle(model, options, tokenizer)

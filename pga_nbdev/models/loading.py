@@ -30,7 +30,7 @@ def _has_onednn(device: torch.device) -> bool:
 
 
 def _limit_onednn_caches() -> None:
-    "oneDNN and torch each keep a kernel for the last 1,024 shapes. Texts of many lengths would fill 0.3 GB with them."
+    "oneDNN and torch keep kernels for 1,024 shapes, and texts of many lengths would fill 0.3 GB."
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "16")
 
@@ -41,7 +41,7 @@ def _cpu_has_bfloat16() -> bool:
     )
     return any(check() for check in checks)
 
-
+# %% ../../nbs/models/35a_loading.ipynb #0072d8da
 def _set_product(layer: Any, dtype: torch.dtype) -> None:
     "Make a linear layer multiply in `dtype`, and answer in the dtype of its input."
     weight = (
@@ -66,7 +66,7 @@ def _set_product(layer: Any, dtype: torch.dtype) -> None:
     setattr(
         layer, "_old_forward" if hasattr(layer, "_old_forward") else "forward", product
     )  # accelerate wraps it
-    # This frees the original, unless another layer shares it. A model that still reads it gets NaN, which shows.
+    # This frees the original, unless it is shared. A model that still reads it gets NaN.
     layer.weight = nn.Parameter(
         layer.weight.new_full((), torch.nan).expand_as(layer.weight), requires_grad=False
     )
@@ -140,9 +140,9 @@ def _keeps_states(adapter: Adapter, mixed: bool) -> bool:
     except PGAError:
         return False
 
-
+# %% ../../nbs/models/35a_loading.ipynb #080715bd
 def _load(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Adapter:
-    "Without `fast`, the model keeps torch's own products, which have gradients, and `mixed` is float32."
+    "Without `fast` the model keeps torch's own products, with gradients, and `mixed` is float32."
     if (device := torch_device(device)) == "cpu":
         _limit_onednn_caches()
     if device != "cpu" or sum(file.stat().st_size for file in checkpoint.weights) > 5e8:
@@ -165,11 +165,13 @@ def _load(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Ad
         return _load(checkpoint, precision, device, fast=False)
     if precision == "mixed" and torch.bfloat16 not in adapter.products:
         note(
-            "This model has no MLP or attention products that `mixed` can round, so it runs in float32."
+            "This model has no MLP or attention products that `mixed` can round, "
+            "so it runs in float32."
         )
     elif precision != "float32" and device == "cpu" and not _cpu_has_bfloat16():
         note(
-            f"This CPU has no bfloat16 instructions, so {precision} is likely to be slower than float32."
+            "This CPU has no bfloat16 instructions, "
+            f"so {precision} is likely to be slower than float32."
         )
     return adapter
 

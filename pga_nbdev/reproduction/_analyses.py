@@ -37,7 +37,7 @@ def _status_of(error: Exception, job: Job) -> str:
     traceback.clear_frames(error.__traceback__)  # they hold the model
     return f"failed: {first_line(error)}"
 
-# %% ../../nbs/reproduction/66_analyses.ipynb #b97c9dac
+# %% ../../nbs/reproduction/66_analyses.ipynb #d36619e1
 STAMP = ["n", "max_tokens", "precision", "texts", "text_hash", "options", "version"]
 FACTS = ["width", "last_layer", "tied", "fingerprint"]
 
@@ -180,7 +180,8 @@ class Analysis:
             note(f"{path} was cut short. The models that it lacks count as unfinished.")
         if dropped:
             note(
-                f"Removed from {path} the rows of {', '.join(dropped)}: no longer listed, and from other settings."
+                f"Removed from {path} the rows of {', '.join(dropped)}: "
+                "no longer listed, and from other settings."
             )
         rows = rows[~rows.model.isin(dropped)]
         if not len(rows):

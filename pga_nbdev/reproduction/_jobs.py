@@ -55,7 +55,7 @@ def step_of(checkpoint: str) -> int:
         )
     return int(digits[0])
 
-# %% ../../nbs/reproduction/65_jobs.ipynb #c2674f93
+# %% ../../nbs/reproduction/65_jobs.ipynb #d3d00f9a
 @dataclass(frozen=True)
 class Job:
     "An analysis, by its name in the settings, and the model that it is for."
@@ -95,7 +95,8 @@ class Job:
         "A setting that is one whole number."
         if len(numbers := self.numbers(key)) > 1:
             raise PGAError(
-                f"The setting {key} must be one whole number, with no separators, not {self.get(key)!r}."
+                f"The setting {key} must be one whole number, with no separators, "
+                f"not {self.get(key)!r}."
             )
         return numbers[0]
 
@@ -191,7 +192,7 @@ class Job:
         vars(self).pop("subject", None)
 
     def contexts(self, kind: str = "texts") -> list[Contexts]:
-        "Each member's contexts: the profile's `texts`, `shuffled` copies of them, or `labelled` items."
+        "Each member's contexts: the `texts`, `shuffled` copies of them, or `labelled` items."
         texts = (
             labelled_texts(self.get("texts"), self.number("n"))[0]
             if kind == "labelled"
@@ -204,7 +205,8 @@ class Job:
         found = contexts_for(subjects, texts, matching=True)
         if self.recipe and found[0].text_index[-1] >= self._first_training_text:
             raise PGAError(
-                f"{self.name} would be measured on texts that it was trained on. Lower its min_tokens."
+                f"{self.name} would be measured on texts that it was trained on. "
+                "Lower its min_tokens."
             )
         return (
             [shuffled(contexts, self.options.seed) for contexts in found]
@@ -219,7 +221,7 @@ class Job:
 # %% ../../nbs/reproduction/65_jobs.ipynb #85c8c314
 @dataclass(frozen=True)
 class Need:
-    "One piece of model work: `states`, states with their `loss`, `interventions`, or an analysis's own `passes`."
+    "One piece of model work: `states`, states with their `loss`, or an analysis's own `passes`."
 
     job: Job
     kind: str = "texts"
@@ -259,7 +261,7 @@ class Need:
         return ", ".join([*words, self.owner.options.precision])
 
     def cached(self) -> int:
-        "How many of the contexts have their states in the cache. It fetches no weights and trains nothing."
+        "How many of the contexts are cached. It fetches no weights and trains nothing."
         if any(member.recipe and not os.path.isdir(member.location) for member in self.job.members):
             return 0
         subject = self.owner.subject

@@ -26,7 +26,7 @@ _TOKENIZER_FILES = ("*token*", "vocab*", "merges*", "*.model", "*.bpe", "chat_te
 
 
 def tokenizer_hash(job: Job) -> str:
-    "A hash of the files behind a job's tokenizers. A model that is trained here is decided by its recipe."
+    "A hash of the files behind a job's tokenizers. One trained here is decided by its recipe."
     digest = hashlib.sha256()
     for member in job.members:
         checkpoint = None if member.recipe else member.subject.checkpoint
@@ -48,7 +48,7 @@ def same_tokenizer(options: str, job: Job) -> bool:
             return bool(seal[2] == tokenizer_hash(job))
     return True
 
-# %% ../../nbs/reproduction/65a_rows.ipynb #c8e01662
+# %% ../../nbs/reproduction/65a_rows.ipynb #6bde2fc7
 def _shorter_than_recorded(path: Path, text: str, rows: pd.DataFrame) -> bool:
     "Does provenance.json describe these same models, or more, in a file with another digest?"
     with suppress(OSError, ValueError, KeyError, TypeError):
@@ -74,7 +74,7 @@ def _shorter_than_recorded(path: Path, text: str, rows: pd.DataFrame) -> bool:
         )
     return False
 
-
+# %% ../../nbs/reproduction/65a_rows.ipynb #08825d3f
 def whole_rows(path: Path) -> tuple[pd.DataFrame, bool]:
     "The rows of every model that is whole, and whether the file was cut."
     try:
