@@ -184,7 +184,7 @@ def _run(
     tokens = sum(len(ids[i]) for i in order)
     with (
         subject.running() as adapter,
-        progress_bar(tokens, f"Running {subject.label}", "token") as bar,
+        progress_bar(tokens, f"Running {subject.label} on {adapter.device}", "token") as bar,
     ):
         next(in_batches(lambda *_: adapter._prepare([ids[i] for i in order]), 1, 1))
         _look_for_sites(
