@@ -216,6 +216,7 @@ def test_a_multimodal_model_and_its_adapter(tmp_path):
         assert_right(given, owner)
 
 
+@pytest.mark.skipif(not hasattr(transformers, "CLIPImageProcessorPil"), reason="old transformers")
 def test_a_processor_stands_for_its_tokenizer(tmp_path):
     model = tiny_model()
     processor = transformers.LlavaProcessor(transformers.CLIPImageProcessorPil(), tiny_tokenizer())
@@ -264,6 +265,7 @@ def test_blocks_that_run_twice():
     np.testing.assert_allclose(patched, states.hidden[[-1, -1], 0], atol=1e-4)
 
 
+@pytest.mark.skipif("dory" not in transformers.CONFIG_MAPPING, reason="old transformers")
 def test_a_checkpoint_that_loops_announces_the_layers_that_run(tmp_path):
     loop = {
         "n_input_layers": 1,

@@ -49,7 +49,8 @@ def test_states_lens_and_patches(family, tmp_path):
             states.head.logits(states.head.normalise(states.prenorm[i])),
             alone.logits[0, -1].numpy(),
         )
-    assert states.head.tied == model.config.tie_word_embeddings
+    shared = model.get_output_embeddings().weight is model.get_input_embeddings().weight
+    assert states.head.tied == shared
 
     with states.subject.running() as adapter:
         patch, layers = patcher(adapter, IDS[0]), np.arange(4)
@@ -127,7 +128,7 @@ def test_tied_embeddings_are_noted(folder, tmp_path):
     ("option", "cause"),
     [
         ({"distinct": "no"}, "True or False"),
-        ({"tokenizer": "gpt2"}, "loaded Hugging Face tokenizer"),
+        ({"tokenizer": 2}, "Hugging Face tokenizer or processor"),
         ({"basis": np.eye(32)[:, :6], "readout": "folded"}, "one or the other"),
         ({"texts": ["The same long opening, then " + str(i) for i in range(40)]}, "identical"),
     ],
