@@ -220,6 +220,7 @@ def test_a_local_job_sees_the_gpus_of_its_caller(tmp_path, monkeypatch):
     assert cluster.run_round(steps, "local", settings, tmp_path) == [ids]
 
 
+@pytest.mark.slow
 def test_after_a_fetch_the_run_needs_no_network(tmp_path):
     for seed, name in enumerate(("one", "two", "gated")):
         save_model(tmp_path / "hub" / "lab" / name / "main", seed=seed)

@@ -29,7 +29,8 @@ def blocks_to_build(shape: Shape, device: str) -> int:
 
 
 def _config(shape: Shape, blocks: int) -> Any:
-    config = dict(shape.config) | {name: blocks for name in DEPTH_NAMES if name in shape.config}
+    config = dict(shape.config)
+    config.update({name: blocks for name in DEPTH_NAMES if name in config})
     if config.get("layer_types"):
         config["layer_types"] = config["layer_types"][:blocks]
     return AutoConfig.for_model(**config)

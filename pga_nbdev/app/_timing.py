@@ -95,7 +95,7 @@ class AnalysisTimes:
 
     @cached_property
     def _basis(self) -> Array:
-        return null_bases(self.shape.width, self.options.k, 1, seed=1)[0]
+        return np.asarray(null_bases(self.shape.width, self.options.k, 1, seed=1)[0])
 
     @cached_property
     def _distances(self) -> Array:
