@@ -25,15 +25,15 @@ NOTEBOOKS = {path: nbformat.read(path, 4) for path in sorted(ROOT.glob("nbs/*/[0
 PAPER = [path for path in NOTEBOOKS if path.parent.name == "paper"]
 FIGURES = ROOT / "figures"
 BASE = {"core", "method", "models", "results"}
-LAYOUT = {  # numbers, and what each may import
-    "core": (range(10), set()),
-    "method": (range(10, 30), {"core"}),
-    "models": (range(30, 40), {"core"}),
-    "results": (range(40, 50), {"core"}),
-    "studies": (range(50, 70), BASE),
-    "reproduction": (range(50, 70), BASE | {"studies"}),
-    "paper": (range(70, 90), BASE | {"studies", "reproduction"}),
-    "app": (range(90, 100), BASE | {"studies", "reproduction", "paper"}),
+LAYOUT = {  # what each may import
+    "core": set(),
+    "method": {"core"},
+    "models": {"core"},
+    "results": {"core"},
+    "studies": BASE,
+    "reproduction": BASE | {"studies"},
+    "paper": BASE | {"studies", "reproduction"},
+    "app": BASE | {"studies", "reproduction", "paper"},
 }
 
 
@@ -74,7 +74,8 @@ def test_numbers_names_and_directives():
             f"#| default_exp {path.parent.name}.{prefix}{name}" for prefix in ("", "_")
         )
         assert directives in ({"#| export", public}, {"#| export", private}), path
-        assert int(number[:2]) in LAYOUT[path.parent.name][0]
+        siblings = [other for other in NOTEBOOKS if other.parent == path.parent]
+        assert number == f"{(70 if path in PAPER else 1) + siblings.index(path):02}", path
         assert path.parent.name not in pga.__all__
 
 
@@ -90,7 +91,7 @@ def test_each_part_imports_only_those_below_it():
                 for node in imports
                 if (node.module or "").startswith("pga_nbdev.")
             }
-            assert used <= LAYOUT[part][1] | {part}, path
+            assert used <= LAYOUT[part] | {part}, path
             assert (
                 part != "method"
                 or path.stem == "gpu"
