@@ -135,6 +135,8 @@ def main(*words: str) -> None:
         shutil.copy(STAGE / name, STAGE / "_site" / name)
     if words:  # the search keeps the index of the last whole build
         (STAGE / "_site/search.json").unlink()
+        if "index.md" not in chosen:  # Quarto has put a redirect in the home page's place
+            (STAGE / "_site/index.html").unlink(missing_ok=True)
     shutil.copytree(STAGE / "_site", OUT, dirs_exist_ok=True)
 
 

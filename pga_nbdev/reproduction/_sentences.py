@@ -141,7 +141,11 @@ def _restored(table: Tables) -> Said:
 def _one_direction(table: Tables) -> Said:
     lowest = table("fig2", "ccr == 1").groupby("model", sort=False).z.min()
     ours = f"lowest z {_each(lowest, '+.0f')}"
-    return Said(ours, f"Without it, {names(lowest.index)} score {_each(lowest, '+.0f')} at worst.")
+    return Said(
+        ours,
+        f"With that direction removed, as it is from every z, {names(lowest.index)} score "
+        f"{_each(lowest, '+.0f')} at worst.",
+    )
 
 
 def _capacity(table: Tables) -> Said:
@@ -159,9 +163,9 @@ def _spectral(table: Tables) -> Said:
     steadiest = table("fig8_correlations").consistent.max()
     return Said(
         f"AUC {ratio.pooled_auc:.3f}",
-        f"The steadiest metric's correlation with z falls to {steadiest:.2f} in some model, but "
-        "the participation ratio after the correction tells masked layers from the rest with an "
-        f"AUC of {ratio.pooled_auc:.3f}.",
+        f"No spectral metric has a correlation with z above {steadiest:.2f} in every model. But "
+        "the corrected states' effective number of dimensions (the participation ratio) tells "
+        f"masked layers from the rest with an AUC of {ratio.pooled_auc:.3f}.",
     )
 
 
