@@ -116,8 +116,8 @@ def profile_of(
     notes = _layer_notes(scores, chosen, layers, options.ccr)
     if options.k > width / 2:
         notes.append(
-            f"k = {options.k} is {options.k / width:.0%} of the width, so every subspace keeps most "
-            "of the distances. Signs can differ at a smaller k, such as -k 0.1."
+            f"k = {options.k} is {options.k / width:.0%} of the width, so any subspace keeps "
+            "most of the distances. Signs can differ at a smaller k, such as -k 0.1."
         )
     settings = asdict(options) | {"n": n, "layers": None if options.layers is None else layers}
     facts = {"n": n, "width": width, "last_layer": len(states) - 1, "versions": library_versions()}
