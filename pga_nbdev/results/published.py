@@ -121,7 +121,7 @@ def _tally(claim: Any, cases: pd.DataFrame) -> str:
         failing = ", ".join(map(display_name, cases.model[~cases.holds].unique()))
         name_them = failing and cases.holds.any() and cases.model.nunique() > 1
         where = f"; fails in {failing}" if name_them else ""
-        return f"Holds in {cases.holds.sum()} of {len(cases)} {unit}{where}."
+        return f"Holds in {cases.holds.sum()} of the {len(cases)} {unit} tried{where}."
     if cases.holds.all() or claim.rule in _RELATIONS:
         return ""
     allowed = claim.tolerance if claim.rule == "within" else _TOLERANCES[claim.rule](claim.paper)
