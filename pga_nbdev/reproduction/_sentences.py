@@ -301,6 +301,14 @@ def _removal(table: Tables) -> str:
     )
 
 
+def _early(table: Tables) -> str:
+    rows = table("regimes", "masked_to <= 0.5")
+    return (
+        f"Not in {names(rows.model)}, whose masked layers all lie between "
+        f"{rows.masked_from.min():.0%} and {rows.masked_to.max():.0%} of the depth."
+    )
+
+
 def _last_layer(table: Tables) -> str:
     rows = table("regimes", f"last_z < {MASKED_BELOW}")
     tied = table("regimes").query("tied == 1")
@@ -325,5 +333,6 @@ BEYOND = [
     Question("What writes the masking components?", "88_mechanism", "suspects", _writers),
     Question("What do they track?", "88_mechanism", "tracks", _tracks),
     Question("Does the model need them?", "88_mechanism", "removal", _removal),
+    Question("Does masking always come late?", "76_discussion", "regimes", _early),
     Question("Is the last layer always aligned?", "76_discussion", "regimes", _last_layer),
 ]
