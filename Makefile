@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint export notebooks paper site
+.PHONY: install demo test lint check-notebooks export notebooks paper site
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -19,8 +19,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint  ## Lint, types, the notebooks' own checks, and pytest
+check-notebooks: $(INSTALLED)
 	$(BIN)/python scripts/notebooks.py check
+
+# mypy uses one core, so the notebooks' checks run beside it.
+test: $(INSTALLED)  ## Lint, types, the notebooks' own checks, and pytest
+	$(MAKE) --no-print-directory -j 2 lint check-notebooks
 	$(BIN)/pytest -q -n 2
 
 export: $(INSTALLED)  ## Write pga_nbdev/ from the notebooks

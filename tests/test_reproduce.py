@@ -61,6 +61,7 @@ def test_checkpoints_in_folders_and_equal_weights(tmp_path, caplog):
     assert re.search("same weights: .*checkpoint-100, .*checkpoint-20", caplog.text)
 
 
+@pytest.mark.slow
 def test_hub_checkpoints_and_a_gated_model(tmp_path):
     for step in (0, 8):
         save_model(tmp_path / "hub" / "lab" / "tiny" / f"step{step}", seed=step)
@@ -155,6 +156,7 @@ def test_a_notebook_with_no_rows_says_not_run(tmp_path):
     assert pd.read_csv(tmp_path / "table3.csv").status.str.startswith("not run").all()
 
 
+@pytest.mark.slow
 def test_the_local_executor_gives_inlines_rows(folder, tmp_path):
     file = settings_file(tmp_path, f"models = {folder}")
     assert (
@@ -173,6 +175,7 @@ def die_once(marker):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="submitit needs POSIX")
+@pytest.mark.slow
 def test_a_killed_job_is_run_again_and_a_failing_one_is_reported(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     steps = {"killed": partial(die_once, tmp_path / "died"), "broken": partial(int, "x")}

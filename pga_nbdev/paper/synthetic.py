@@ -53,7 +53,7 @@ needs = needs_for(ANALYSES)
 # %% ../../nbs/paper/78_synthetic.ipynb #8b547fd5
 def belief_figure(rows: pd.DataFrame) -> Figure:
     "The exact beliefs of held-out sequences, and a linear read of them from the trained model."
-    figure = new_figure(7.5, 3.6)
+    figure = new_figure(7.5, 4)
     corners = [[0, 0.45, 0.7], [0.84, 0.37, 0], [0.94, 0.89, 0.26]]
     colours = (rows.filter(like="exact_").to_numpy() @ corners).clip(0, 1)
     titles = {"exact_": "(a) Exact beliefs", "read_": "(b) Read linearly from the last layer"}
