@@ -106,13 +106,17 @@ def _width(table: Tables) -> Said:
     always = narrow.model[~narrow.model.isin(clear.model)]
     at_own_k = clear.model[clear.control == "fixed k"]
     at_a_tenth = clear.model[~clear.model.isin(at_own_k)]
-    wide = rows.model[(rows.width > 1024) & (rows.masked_layers > 0)]
+    wide = rows[(rows.width > 1024) & (rows.masked_layers > 0)]
     ours = f"{always.nunique()} of {narrow.model.nunique()} narrow models"
     lead = "Width alone does not decide: late" if len(clear) or len(wide) else "Late"
     clauses = [f"{lead} layers are masked at both the paper's k and k = d/10 in {ours}"]
     clauses += [f"they are not masked in {names(at_own_k)}"] * bool(len(at_own_k))
     clauses += [f"at k = d/10 the masking of {names(at_a_tenth)} is gone"] * bool(len(at_a_tenth))
-    clauses += [f"wide models that are masked: {names(wide)}"] * bool(len(wide))
+    clauses += [
+        f"the wide {names([row.model])} is masked at k = {row.k:.0f} "
+        f"(z {_number(row.late_z, '+.1f')})"
+        for row in wide.itertuples()
+    ]
     return Said(f"masking in {ours}", "; ".join(clauses) + ".")
 
 # %% ../../nbs/reproduction/07_sentences.ipynb #2e4ba8b4
