@@ -16,13 +16,13 @@ import pandas as pd
 
 from pga_nbdev.core.arrays import Array
 from pga_nbdev.core.options import Options
-from pga_nbdev.method._intervals import jackknife, with_jackknife
-from pga_nbdev.method.bootstrap import bootstrap, percentile_intervals
+from pga_nbdev.method.intervals import jackknife, with_jackknife
+from pga_nbdev.method.intervals import bootstrap, percentile_intervals
 from pga_nbdev.method.nulls import null_bases
-from pga_nbdev.method.score import _answer, _Question, score_layers, summarise
-from pga_nbdev.results.profile import Profile
-from pga_nbdev.studies._ablation import mean_intervals
-from pga_nbdev.studies.comparing import _differences, _independent_differences
+from pga_nbdev.method.score import _answer, Question, score_layers, summarise
+from pga_nbdev.results.result import Profile
+from pga_nbdev.analyses.ablate import mean_intervals
+from pga_nbdev.studies.compare import _differences, _independent_differences
 
 WIDTH, K = 64, 8
 READOUT = np.eye(WIDTH)[:, :K]
@@ -119,7 +119,7 @@ def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, flo
         seeded = replace(options, seed=batch)
         readouts = null_bases(96, 16, 10, seed=10**6 + batch)
         questions = [
-            _Question(dict.fromkeys(range(layers), readout), seeded) for readout in readouts
+            Question(dict.fromkeys(range(layers), readout), seeded) for readout in readouts
         ]
         tables += [summarise(scores) for scores in _answer(states, questions, "cpu")]
     return {

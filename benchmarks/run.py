@@ -29,10 +29,10 @@ from scipy.stats import spearmanr
 
 import pga_nbdev as pga
 from pga_nbdev.core.arrays import Array
-from pga_nbdev.core.threads import core_count, in_threads
+from pga_nbdev.core.machine import core_count, in_threads
 from pga_nbdev.method.correction import correct
 from pga_nbdev.method.nulls import null_bases
-from pga_nbdev.method.ranks import cosine_strips, unit_rows
+from pga_nbdev.method.rho import cosine_strips, unit_rows
 from pga_nbdev.models.cache import cache_root
 
 MODEL = "EleutherAI/pythia-160m"
@@ -138,7 +138,7 @@ def mantel(_: argparse.Namespace) -> None:
     from skbio import DistanceMatrix
     from skbio.stats.distance import mantel as theirs
 
-    from pga_nbdev.method.mantel import mantel as our_test
+    from pga_nbdev.analyses.mantel import mantel as our_test
 
     states = cloud(1, 1000, 64)[0]
     a, b = pdist(states, "cosine"), pdist(states[:, :16], "cosine")
@@ -172,7 +172,7 @@ def _distributions(n: int) -> Array:
 
 
 def _time_jsd() -> float:
-    from pga_nbdev.method.jsd import pairwise_jsd
+    from pga_nbdev.analyses.divergence import pairwise_jsd
 
     probabilities = _distributions(1000)
     pairwise_jsd(probabilities[:4])
@@ -213,13 +213,13 @@ def extraction(arguments: argparse.Namespace) -> None:
     from transformers import AutoModelForCausalLM
 
     from pga_nbdev.core.options import Options
-    from pga_nbdev.models._handle import ModelHandle
-    from pga_nbdev.models.extraction import contexts_for, read_states
+    from pga_nbdev.models.model import Model
+    from pga_nbdev.models.states import contexts_for, read_states
 
     torch.set_grad_enabled(False)
     times, hidden = {}, {}
     for precision in ("float32", "mixed"):
-        subject = ModelHandle(
+        subject = Model(
             MODEL, Options(n=arguments.contexts, precision=precision, device="cpu", cache=False)
         )
         (contexts,), _ = contexts_for([subject], arguments.texts), subject.head
@@ -270,7 +270,7 @@ def extraction(arguments: argparse.Namespace) -> None:
             return [cache[name] for name in names]
 
         compare("TransformerLens run_with_cache, residuals only", with_lens)
-    with ModelHandle(MODEL, Options(device="cpu", cache=False)).running() as adapter:
+    with Model(MODEL, Options(device="cpu", cache=False)).running() as adapter:
         layers = [layer for layer in adapter.blocks.modules() if isinstance(layer, torch.nn.Linear)]
         inputs = {layer.in_features: torch.randn(1024, layer.in_features) for layer in layers}
         seconds = timed(lambda: [layer(inputs[layer.in_features]).shape for layer in layers], 3)[0]
@@ -281,7 +281,7 @@ def extraction(arguments: argparse.Namespace) -> None:
 
 def startup(arguments: argparse.Namespace) -> None:
     """Whole commands, best of 3. The first `pga measure` fills the cache, if need be."""
-    program = [sys.executable, "-c", "from pga_nbdev.app.cli import main; main()"]
+    program = [sys.executable, "-c", "from pga_nbdev.cli.commands import main; main()"]
     commands = {
         "import pga_nbdev": [sys.executable, "-c", "import pga_nbdev"],
         "pga --help": [*program, "--help"],
@@ -308,7 +308,7 @@ def startup(arguments: argparse.Namespace) -> None:
 
 def studies(arguments: argparse.Namespace) -> None:
     """Whole commands at n = 1000 and 32 tokens, with the model work cached. Clears resamples."""
-    program = [sys.executable, "-c", "from pga_nbdev.app.cli import main; main()"]
+    program = [sys.executable, "-c", "from pga_nbdev.cli.commands import main; main()"]
     shared = ["--texts", arguments.texts, "--max-tokens", "32"]
     commands = {
         "diagnose": ["diagnose", MODEL, *shared],

@@ -3,36 +3,31 @@
 Names are imported on first use, so that `import pga_nbdev` loads neither torch nor transformers.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .core._aliases import MovedModules
-
 if TYPE_CHECKING:
     from .core.errors import PGAError
-    from .models.extraction import States, extract
-    from .results._figures import plot
-    from .results._track import Track
-    from .results.comparison import Comparison
-    from .results.diagnosis import Diagnosis
-    from .results.profile import Profile, load
-    from .studies._ablation import ablate
-    from .studies._agreeing import rsa
-    from .studies._analysing import lens, mantel, spectral
-    from .studies._intervening import intervene
-    from .studies._probing import probe
-    from .studies._tracking import track
+    from .models.states import States, extract
+    from .results.overlay import plot
+    from .studies.track import Track
+    from .studies.compare import Comparison
+    from .diagnosis.diagnose import Diagnosis
+    from .results.result import Profile, load
+    from .analyses.ablate import ablate
+    from .analyses.rsa import rsa
+    from .analyses.analysis import lens, mantel, spectral
+    from .analyses.intervene import intervene
+    from .analyses.probe import probe
+    from .studies.track import track
     from .studies.arrays import subspace_pga
-    from .studies.callback import PGACallback
-    from .studies.comparing import compare
-    from .studies.diagnosing import diagnose
-    from .studies.measurement import measure, measure_all
-    from .studies.monitoring import monitor, plot_history
+    from .studies.monitor import PGACallback
+    from .studies.compare import compare
+    from .diagnosis.diagnose import diagnose
+    from .studies.measure import measure, measure_all
+    from .studies.monitor import monitor, plot_history
 
 __version__ = "0.1.0"
-
-sys.meta_path.append(MovedModules())
 
 __all__ = [
     "Comparison",
@@ -63,31 +58,31 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Comparison": "results.comparison",
-    "Diagnosis": "results.diagnosis",
-    "PGACallback": "studies.callback",
+    "Comparison": "studies.compare",
+    "Diagnosis": "diagnosis.diagnose",
+    "PGACallback": "studies.monitor",
     "PGAError": "core.errors",
-    "Profile": "results.profile",
-    "States": "models.extraction",
-    "Track": "results._track",
-    "ablate": "studies._ablation",
-    "compare": "studies.comparing",
-    "diagnose": "studies.diagnosing",
-    "extract": "models.extraction",
-    "intervene": "studies._intervening",
-    "lens": "studies._analysing",
-    "load": "results.profile",
-    "mantel": "studies._analysing",
-    "measure": "studies.measurement",
-    "measure_all": "studies.measurement",
-    "monitor": "studies.monitoring",
-    "plot": "results._figures",
-    "plot_history": "studies.monitoring",
-    "probe": "studies._probing",
-    "rsa": "studies._agreeing",
-    "spectral": "studies._analysing",
+    "Profile": "results.result",
+    "States": "models.states",
+    "Track": "studies.track",
+    "ablate": "analyses.ablate",
+    "compare": "studies.compare",
+    "diagnose": "diagnosis.diagnose",
+    "extract": "models.states",
+    "intervene": "analyses.intervene",
+    "lens": "analyses.analysis",
+    "load": "results.result",
+    "mantel": "analyses.analysis",
+    "measure": "studies.measure",
+    "measure_all": "studies.measure",
+    "monitor": "studies.monitor",
+    "plot": "results.overlay",
+    "plot_history": "studies.monitor",
+    "probe": "analyses.probe",
+    "rsa": "analyses.rsa",
+    "spectral": "analyses.analysis",
     "subspace_pga": "studies.arrays",
-    "track": "studies._tracking",
+    "track": "studies.track",
 }
 
 

@@ -30,7 +30,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 import pga_nbdev as pga
 from pga_nbdev.core.errors import first_line
 from pga_nbdev.core.options import Options
-from pga_nbdev.models._handle import ModelHandle
+from pga_nbdev.models.model import Model
 
 MOST_PARAMETERS = 20e6
 MOST_BYTES = 8 << 30
@@ -160,7 +160,7 @@ def judge(given: Any, model: Any, runs: list[Any]) -> tuple[str, str]:
     """`right`, `refused`, `wrong` or `crashed`, and why."""
     logging.getLogger("pga_nbdev").handlers = [logging.StreamHandler(notes := io.StringIO())]
     try:
-        promised = ModelHandle(given, Options(cache=False, device="cpu")).shape
+        promised = Model(given, Options(cache=False, device="cpu")).shape
         states = pga.extract(given, CONTEXTS, min_tokens=1, cache=False, device="cpu")
         logits = states.head.logits(states.hidden[-1])
     except pga.PGAError as error:

@@ -11,11 +11,11 @@ import sys
 import tempfile
 import time
 
-from pga_nbdev.app._rehearsal import Rehearsal, _rehearse_passes
-from pga_nbdev.app._timing import Stopwatch
-from pga_nbdev.core.settings import Settings
-from pga_nbdev.reproduction._jobs import Job, Need
-from pga_nbdev.reproduction._shapes import shape_of
+from pga_nbdev.reproduction.rehearsal import Rehearsal, _rehearse_passes
+from pga_nbdev.reproduction.timing import Stopwatch
+from pga_nbdev.reproduction.settings import Settings
+from pga_nbdev.reproduction.jobs import Job, Need
+from pga_nbdev.reproduction.plan import shape_of
 
 texts, n, *models = sys.argv[1:]
 settings = Settings.load("cpu", overrides={"texts": texts, "n": n, "device": "cpu"})

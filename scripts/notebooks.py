@@ -65,7 +65,7 @@ def check(count: int) -> None:
 
 def with_findings(readme: str) -> str:
     """The README, with the findings between its markers written from figures/."""
-    from pga_nbdev.app.gallery import _verdicts
+    from pga_nbdev.reproduction.gallery import _verdicts
 
     before, rest = readme.split(START)
     _, after = rest.split(END)
@@ -95,7 +95,7 @@ def main(task: str = "", *names: str) -> None:
                 print(path.relative_to(ROOT), flush=True)
                 render(path)
     if task == "paper":
-        from pga_nbdev.app.gallery import write_gallery
+        from pga_nbdev.reproduction.gallery import write_gallery
 
         write_gallery(ROOT / "figures", "cpu")
         readme = ROOT / "README.md"

@@ -30,22 +30,22 @@ def other_folder(tmp_path_factory):
 @pytest.fixture
 def passes(monkeypatch):
     """The contexts that go through a model, apart from the two short ones that check it at load."""
-    from pga_nbdev.models.adapter import Adapter
+    from pga_nbdev.models.network import Network
 
-    seen, read = [], Adapter.read
+    seen, read = [], Network.read
 
     def counting(self, batch, loss=False):
         seen.extend(ids for ids in batch if len(ids) > 8)
         return read(self, batch, loss)
 
-    monkeypatch.setattr(Adapter, "read", counting)
+    monkeypatch.setattr(Network, "read", counting)
     return seen
 
 
 @pytest.fixture
 def pga_command(monkeypatch, capsys):
     """Run the command line in this process. Gives (status, stdout, stderr)."""
-    from pga_nbdev.app import cli
+    from pga_nbdev.cli import commands as cli
 
     def run(*arguments):
         capsys.readouterr()

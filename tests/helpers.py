@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PGA = [sys.executable, "-c", "from pga_nbdev.app.cli import main; main()"]
+PGA = [sys.executable, "-c", "from pga_nbdev.cli.commands import main; main()"]
 VOCAB = 320
 SAMPLE = {"n": 40, "min_tokens": 12, "max_tokens": 12}
 SMALL = SAMPLE | {"k": 6, "n_null": 10}
@@ -34,7 +34,7 @@ FAMILIES = {
 
 
 def passages(count):
-    from pga_nbdev.models.texts import read_texts
+    from pga_nbdev.texts.sources import read_texts
 
     return list(islice(read_texts("builtin"), count))
 

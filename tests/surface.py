@@ -85,7 +85,7 @@ def names():
 
 def commands(command=None, name="pga"):
     """Each command's arguments in order, and its flags with their defaults."""
-    command = command or typer.main.get_command(import_module("pga_nbdev.app.cli").app)
+    command = command or typer.main.get_command(import_module("pga_nbdev.cli.commands").app)
     positional = [
         p.name + "=" * (not p.required) for p in command.params if p.param_type_name == "argument"
     ]

@@ -11,12 +11,12 @@ from pandas.testing import assert_frame_equal
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.method.probes import probe_accuracy
-from pga_nbdev.method.rsa import cross_model_rsa
-from pga_nbdev.method.spectral import spectral_table
-from pga_nbdev.studies import intervention
-from pga_nbdev.studies.measurement import readout_spectrum
-from pga_nbdev.studies.predictions import behaviour_table
+from pga_nbdev.analyses.probe import probe_accuracy
+from pga_nbdev.analyses.rsa import cross_model_rsa
+from pga_nbdev.analyses.spectral import spectral_table
+from pga_nbdev.analyses import intervene as intervention
+from pga_nbdev.studies.measure import readout_spectrum
+from pga_nbdev.analyses.lens import behaviour_table
 
 SCORE = {"k": 6, "n_null": 10}
 

@@ -11,7 +11,7 @@ from scipy import stats
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
 from pga_nbdev.method import score
-from pga_nbdev.method.bootstrap import bootstrap
+from pga_nbdev.method.intervals import bootstrap
 from pga_nbdev.method.correction import correct
 from pga_nbdev.method.kernel import Geometry
 from pga_nbdev.method.nulls import null_bases
@@ -43,7 +43,7 @@ ANALYTIC = SMALL | {"null": "analytic", "k": 8}
 def test_the_moments_are_those_of_the_draws(states, counts, k):
     geometry = Geometry(correct(states, 1, counts), counts)
     found, draws = (
-        geometry._analytic_null(k),
+        geometry.analytic_null(k),
         geometry.correlations(null_bases(states.shape[1], k, 1000)),
     )
     assert not found.failure

@@ -8,7 +8,7 @@ from pga_nbdev.method.nulls import null_bases
 from pga_nbdev.paper.complement import commitment_depths
 from pga_nbdev.paper.interventions import _contrast
 from pga_nbdev.paper.lens import _masked_leads
-from pga_nbdev.studies.intervention import _steps
+from pga_nbdev.analyses.intervene import _steps
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e5])

@@ -16,9 +16,9 @@ from scipy.special import rel_entr, softmax
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.models.lens import Head, logit_lens
+from pga_nbdev.models.head import Head, logit_lens
 from pga_nbdev.results.plots import draw_overlay, png_of
-from pga_nbdev.studies.predictions import _divergences
+from pga_nbdev.analyses.lens import _divergences
 
 STATES = np.random.default_rng(0).normal(size=(2, 40, 16))
 

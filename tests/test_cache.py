@@ -17,7 +17,7 @@ from helpers import PGA, ROOT, SAMPLE, SMALL, save_model
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.models._handle import ModelHandle
+from pga_nbdev.models.model import Model
 from pga_nbdev.models.cache import CacheFolder, clear_cache
 
 FORMAT_1 = ROOT / "tests" / "format_1"
@@ -30,7 +30,7 @@ def chunks(cache):
 @pytest.fixture
 def forbid_loading(monkeypatch):
     return lambda: monkeypatch.setattr(
-        ModelHandle, "running", lambda _: pytest.fail("the model was loaded")
+        Model, "running", lambda _: pytest.fail("the model was loaded")
     )
 
 
@@ -64,8 +64,8 @@ def test_remembered_contexts_follow_the_texts_the_options_and_the_tokenizer(tmp_
 
     def check(**change):
         options = Options(**{"n": 5, "min_tokens": 8, "max_tokens": 30} | change)
-        wanted = ModelHandle(folder, replace(options, cache=False)).contexts(file)
-        assert [ModelHandle(folder, options).contexts(file) for _ in range(2)] == [wanted] * 2
+        wanted = Model(folder, replace(options, cache=False)).contexts(file)
+        assert [Model(folder, options).contexts(file) for _ in range(2)] == [wanted] * 2
         return wanted.ids
 
     for edited in (

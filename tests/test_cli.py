@@ -14,7 +14,7 @@ from helpers import FLAGS, SMALL, save_model
 from stand_in_hub import stand_in_hub
 
 import pga_nbdev as pga
-from pga_nbdev.app._flags import SHARED
+from pga_nbdev.cli.flags import SHARED
 from pga_nbdev.core.options import Options
 
 

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import pga_nbdev as pga
-from pga_nbdev.core import devices
+from pga_nbdev.core import machine as devices
 
 
 @pytest.fixture
@@ -99,8 +99,8 @@ import numba.core.caching, numpy as np
 def read_only(_):
     raise PermissionError
 numba.core.caching._CacheLocator.ensure_cache_path = read_only
-import pga_nbdev.method.kernel, pga_nbdev.method.mantel
-from pga_nbdev.method.jsd import _mixture_entropy
+import pga_nbdev.method.kernel, pga_nbdev.analyses.mantel
+from pga_nbdev.analyses.divergence import _mixture_entropy
 print(round(_mixture_entropy(*np.eye(2, dtype=np.float32)), 3))
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=os.environ)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pga_nbdev.core.options import Options
-from pga_nbdev.method._gram import GramLayer
-from pga_nbdev.method.bootstrap import _z_and_gap, bootstrap, resample
+from pga_nbdev.method.gram import GramLayer
+from pga_nbdev.method.intervals import _z_and_gap, bootstrap, resample
 
 BASIS = np.linalg.qr(np.random.default_rng(1).normal(size=(160, 16))).Q
 

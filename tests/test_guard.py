@@ -14,8 +14,8 @@ from torch import nn
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.models._handle import ModelHandle
-from pga_nbdev.models.patching import patch_one_by_one, patcher
+from pga_nbdev.models.model import Model
+from pga_nbdev.models.network import patch_one_by_one, patcher
 
 IDS = [
     np.random.default_rng(i).integers(9, 300, size).tolist()
@@ -75,7 +75,7 @@ def test_an_adapter_on_a_tied_model_is_measured_unmerged(kind, tmp_path):
     model, folder = adapt(tmp_path, ADAPTERS[kind](), tiny_model("llama", tie_word_embeddings=True))
     for given in (model, folder):
         states = assert_right(given, model)
-        assert ModelHandle(given, Options()).shape == (len(states.hidden), 32)
+        assert Model(given, Options()).shape == (len(states.hidden), 32)
         assert states.head.tied == (kind not in ("head and embedding", "whole modules"))
         if kind != "prompt":
             np.testing.assert_allclose(
@@ -275,7 +275,7 @@ def test_a_checkpoint_that_loops_announces_the_layers_that_run(tmp_path):
     }
     model = tiny_model("dory", num_key_value_heads=2, **loop)
     model.save_pretrained(tmp_path)
-    assert ModelHandle(tmp_path, Options()).shape == (6, 32)
+    assert Model(tmp_path, Options()).shape == (6, 32)
     assert_right(tmp_path, model)
 
 
@@ -365,7 +365,7 @@ def test_quantised_layers():
     model.lm_head = IntegerHead(model.lm_head.weight)
     before = assert_right(model, model).subject.fingerprint
     model.lm_head.scales.mul_(2)
-    assert ModelHandle(model, Options()).fingerprint != before
+    assert Model(model, Options()).fingerprint != before
     model.model = torch.ao.quantization.quantize_dynamic(model.model, {nn.Linear})
     assert assert_right(model, model).subject.fingerprint != before
 
@@ -386,7 +386,7 @@ def test_a_damaged_head_is_not_blamed_on_the_states(part, value, cause):
 
 
 def test_without_fast_products_every_layers_stream_has_a_gradient(folder):
-    subject = ModelHandle(folder, Options())
+    subject = Model(folder, Options())
     subject.fast_products = False
     streams = []
     with subject.running() as adapter, torch.enable_grad():

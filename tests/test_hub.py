@@ -17,11 +17,14 @@ from huggingface_hub import constants
 from stand_in_hub import serve_texts, stand_in_hub
 
 from pga_nbdev import PGAError
-from pga_nbdev.app import cluster, runner
+from pga_nbdev.reproduction import executors as cluster
+from pga_nbdev.reproduction import runner
 from pga_nbdev.core.errors import ModelUnavailable
-from pga_nbdev.core.settings import Settings
-from pga_nbdev.models import _hub, checkpoints, loading
-from pga_nbdev.models.checkpoints import Checkpoint
+from pga_nbdev.reproduction.settings import Settings
+from pga_nbdev.core import hub as _hub
+from pga_nbdev.models import checkpoint as checkpoints
+from pga_nbdev.models import loading
+from pga_nbdev.models.checkpoint import Checkpoint
 from pga_nbdev.paper.scale import PROFILES
 
 TINY = "[tiny]\ntexts = builtin\nn = 30\nmin_tokens = 12\nmax_tokens = 12\nk = 4\nn_null = 5\n"
@@ -194,7 +197,7 @@ def test_a_profile_that_needs_a_gpu_stops_without_one(hub, run, monkeypatch, cap
 def test_a_step_loads_its_model_once_and_lets_it_go(folder, tmp_path, monkeypatch):
     import weakref
 
-    from pga_nbdev.reproduction._jobs import Job, Need
+    from pga_nbdev.reproduction.jobs import Job, Need
 
     loaded = []
     load = loading._load

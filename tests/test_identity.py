@@ -15,10 +15,11 @@ from transformers import AutoModelForCausalLM
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.core.settings import Settings
-from pga_nbdev.models import _building, extraction
-from pga_nbdev.models._handle import ModelHandle
-from pga_nbdev.models.checkpoints import Checkpoint
+from pga_nbdev.reproduction.settings import Settings
+from pga_nbdev.models import loading as _building
+from pga_nbdev.models import states as extraction
+from pga_nbdev.models.model import Model
+from pga_nbdev.models.checkpoint import Checkpoint
 from pga_nbdev.paper.dynamics import DYNAMICS
 
 IDS = np.random.default_rng(0).integers(2, 300, (12, 10)).tolist()
@@ -184,7 +185,7 @@ def test_what_the_first_release_may_have_spoilt_is_not_found(tmp_path):
 
 
 def same(a, b):
-    return ModelHandle(a, Options())._same_weights(ModelHandle(b, Options()))
+    return Model(a, Options())._same_weights(Model(b, Options()))
 
 
 @pytest.mark.parametrize("family", ["gpt2", "mixtral"])
@@ -211,7 +212,7 @@ def test_different_weights_are_told_apart_without_loading(tmp_path, monkeypatch)
     assert same(tmp_path / "first", first) and not same(first, second)
     other = saved(tmp_path / "other", 1, **SHARDS)
     for folder in ("first", "second"):
-        ModelHandle(tmp_path / folder, Options()).shape  # noqa: B018  (as any measurement has done by then)
+        Model(tmp_path / folder, Options()).shape  # noqa: B018  (as any measurement has done by then)
     monkeypatch.setattr(_building, "_plain", lambda *_: pytest.fail("a model was loaded"))
     for a, b in (
         (base, other),

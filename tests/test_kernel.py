@@ -11,7 +11,7 @@ import pga_nbdev as pga
 from pga_nbdev.method.gpu import TorchGeometry
 from pga_nbdev.method.kernel import Geometry
 from pga_nbdev.method.nulls import null_bases
-from pga_nbdev.method.ranks import centred_ranks, textbook_rho
+from pga_nbdev.method.rho import centred_ranks, textbook_rho
 
 KERNELS = pytest.mark.parametrize("kernel", [Geometry, TorchGeometry])
 

@@ -9,9 +9,9 @@ from scipy import stats
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.models import _gradients
-from pga_nbdev.studies._ablation import rotation_edits
-from pga_nbdev.studies._fisher import fisher_bases
+from pga_nbdev.models import network as _gradients
+from pga_nbdev.analyses.ablate import rotation_edits
+from pga_nbdev.studies.readouts import fisher_bases
 
 rng = np.random.default_rng(0)
 IDS = [rng.integers(2, VOCAB, size=rng.integers(9, 12)).tolist() for _ in range(24)]
@@ -303,7 +303,7 @@ def test_a_rotation_keeps_the_score_and_moves_it_into_the_readout():
 def test_ablate_on_the_command_line_and_from_the_cache(folder, pga_command, tmp_path, monkeypatch):
     wanted = pga.ablate(folder, layer=1, components=[1, 3], **SAMPLE)
     monkeypatch.setattr(
-        "pga_nbdev.models._handle.ModelHandle.running",
+        "pga_nbdev.models.model.Model.running",
         lambda _: pytest.fail("the model was loaded"),
     )
     status, out, _ = pga_command(

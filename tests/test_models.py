@@ -10,7 +10,7 @@ from helpers import FAMILIES, SAMPLE, SMALL, VOCAB, save_model, tiny_model, tiny
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, BertForMaskedLM
 
 import pga_nbdev as pga
-from pga_nbdev.models.patching import patch_one_by_one, patch_together, patcher
+from pga_nbdev.models.network import patch_one_by_one, patch_together, patcher
 
 IDS = [
     np.random.default_rng(length).integers(2, VOCAB, length).tolist()

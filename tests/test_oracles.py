@@ -8,13 +8,13 @@ from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import NearestNeighbors
 
-from pga_nbdev.method.behaviour import orthogonal_pga
+from pga_nbdev.analyses.divergence import orthogonal_pga
 from pga_nbdev.method.components import components
-from pga_nbdev.method.jsd import pairwise_jsd
-from pga_nbdev.method.mantel import mantel
+from pga_nbdev.analyses.divergence import pairwise_jsd
+from pga_nbdev.analyses.mantel import mantel
 from pga_nbdev.method.nulls import null_bases
-from pga_nbdev.method.processes import HiddenMarkov
-from pga_nbdev.method.spectral import spectral_metrics
+from pga_nbdev.reproduction.toys import HiddenMarkov
+from pga_nbdev.analyses.spectral import spectral_metrics
 
 DEVICES = pytest.mark.parametrize("device", ["cpu", "torch-cpu"])
 

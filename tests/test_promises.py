@@ -14,8 +14,8 @@ from helpers import ROOT
 import pga_nbdev as pga
 from pga_nbdev.core._aliases import RENAMED
 from pga_nbdev.core.errors import ModelUnavailable
-from pga_nbdev.core.settings import Settings
-from pga_nbdev.models._handle import ModelHandle
+from pga_nbdev.reproduction.settings import Settings
+from pga_nbdev.models.model import Model
 from pga_nbdev.models.cache import list_cache
 from pga_nbdev.paper import scale
 
@@ -121,7 +121,7 @@ def release(tmp_path, monkeypatch):
     """A copy of what the release wrote, as working folder and cache. No model may be loaded."""
     monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "release"))
     monkeypatch.setenv("PGA_CACHE", str(tmp_path / "release" / "cache"))
-    monkeypatch.setattr(ModelHandle, "running", lambda _: pytest.fail("the model was loaded"))
+    monkeypatch.setattr(Model, "running", lambda _: pytest.fail("the model was loaded"))
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_the_released_cache_serves_every_study(release, monkeypatch):
         raise ModelUnavailable("Cannot get the weights.")
 
     # The Fisher control needs the model. Without it, all that the release gave is still there.
-    monkeypatch.setattr(ModelHandle, "running", out_of_reach)
+    monkeypatch.setattr(Model, "running", out_of_reach)
     diagnosis = pga.diagnose("first", **OPTIONS)
     behaviour = pd.read_csv("runs/diagnose/behaviour.csv")
     assert np.allclose(diagnosis.behaviour[behaviour.columns], behaviour, atol=1e-4)

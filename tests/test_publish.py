@@ -14,8 +14,8 @@ from helpers import FLAGS, ROOT
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import CHOICES, Options
-from pga_nbdev.results._saving import save_result
-from pga_nbdev.results.report import render_report
+from pga_nbdev.results.store import save_result
+from pga_nbdev.diagnosis.report import render_report
 
 RUNS = ROOT / "tests" / "released" / "0.1.0" / "runs"
 AWKWARD = r"my_model 50% & $x$ #1 {a} ~^ \input{b} <c>|d--e"

@@ -8,12 +8,13 @@ from helpers import VOCAB
 from huggingface_hub import try_to_load_from_cache
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from pga_nbdev.app import _rehearsal, plan
-from pga_nbdev.app._stand_ins import blocks_to_build
-from pga_nbdev.core.settings import Settings
+from pga_nbdev.reproduction import rehearsal as _rehearsal
+from pga_nbdev.reproduction import plan
+from pga_nbdev.reproduction.timing import blocks_to_build
+from pga_nbdev.reproduction.settings import Settings
 from pga_nbdev.method import gpu
-from pga_nbdev.models.adapter import Adapter
-from pga_nbdev.reproduction._shapes import read_shape, shipped_shapes
+from pga_nbdev.models.network import Network
+from pga_nbdev.reproduction.plan import read_shape, shipped_shapes
 
 TINY = "[tiny]\ntexts = builtin\nn = 30\nmin_tokens = 12\nmax_tokens = 12\nk = 4\nn_null = 5\n"
 
@@ -54,13 +55,13 @@ def rehearse(pga_command, folder, tmp_path, monkeypatch):
 
 def test_a_rehearsal_needs_no_network_and_leaves_nothing(rehearse, tmp_path, monkeypatch):
     tokens = set()
-    read = Adapter.read
+    read = Network.read
 
     def watched(self, batch, loss=False):
         tokens.update(token for ids in batch for token in ids)
         return read(self, batch, loss)
 
-    monkeypatch.setattr(Adapter, "read", watched)
+    monkeypatch.setattr(Network, "read", watched)
     status, printed, _ = rehearse("scale,interventions,controls,mantel,lens,content")
     assert status == 0 and len(tokens) > VOCAB / 2
     assert all(words in printed for words in ("peak GB", "patching", "gradients", "CPU's rho"))

@@ -16,10 +16,10 @@ from helpers import ROOT
 from PIL import Image
 
 import pga_nbdev as pga
-from pga_nbdev.app.gallery import gallery
-from pga_nbdev.app.plan import analyses_of, choose_notebooks
-from pga_nbdev.reproduction._article import digest
-from pga_nbdev.results.published import STATUSES, published
+from pga_nbdev.reproduction.gallery import gallery
+from pga_nbdev.reproduction.plan import analyses_of, choose_notebooks
+from pga_nbdev.reproduction.article import digest
+from pga_nbdev.reproduction.claims import STATUSES, published
 
 NOTEBOOKS = {path: nbformat.read(path, 4) for path in sorted(ROOT.glob("nbs/*/[0-9]*.ipynb"))}
 PAPER = [path for path in NOTEBOOKS if path.parent.name == "paper"]

@@ -14,16 +14,17 @@ from helpers import ROOT, run_pga, save_model
 from stand_in_hub import stand_in_hub
 
 from pga_nbdev import PGAError
-from pga_nbdev.app import plan, runner
-from pga_nbdev.app.cluster import run_round
-from pga_nbdev.app.execution import run_notebook
-from pga_nbdev.core.settings import Settings
-from pga_nbdev.method.spectral import METRICS
+from pga_nbdev.reproduction import plan
+from pga_nbdev.reproduction import runner
+from pga_nbdev.reproduction.executors import run_round
+from pga_nbdev.reproduction.executors import run_notebook
+from pga_nbdev.reproduction.settings import Settings
+from pga_nbdev.analyses.spectral import METRICS
 from pga_nbdev.paper.dynamics import DYNAMICS, by_step
 from pga_nbdev.paper.scale import PROFILES
 from pga_nbdev.paper.spectral import correlations
-from pga_nbdev.reproduction._jobs import Job
-from pga_nbdev.results.published import judge, published
+from pga_nbdev.reproduction.jobs import Job
+from pga_nbdev.reproduction.claims import judge, published
 
 TINY = "[tiny]\ntexts = builtin\nn = 30\nmin_tokens = 12\nmax_tokens = 12\nk = 4\nn_null = 5\n"
 

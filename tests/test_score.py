@@ -10,7 +10,7 @@ from scipy import stats
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.method.bootstrap import bootstrap
+from pga_nbdev.method.intervals import bootstrap
 from pga_nbdev.method.score import Scores, score_layers, summarise
 
 rng = np.random.default_rng(0)
@@ -175,7 +175,7 @@ def test_bad_input_names_its_cause(change, cause):
 
 def test_heavy_libraries_load_only_when_needed():
     code = """
-import sys, pga_nbdev as pga, pga_nbdev.app.cli
+import sys, pga_nbdev as pga, pga_nbdev.cli.commands
 assert not {"numpy", "pandas", "torch", "transformers"} & set(sys.modules)
 import numpy as np
 print(pga.subspace_pga(np.random.rand(20, 8), np.random.rand(30, 8), k=3, n_null=3))

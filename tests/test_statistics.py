@@ -12,13 +12,14 @@ from helpers import ROOT, SAMPLE, SMALL
 from scipy import stats
 
 import pga_nbdev as pga
-from pga_nbdev.core.settings import Settings
-from pga_nbdev.method._intervals import group_of
-from pga_nbdev.method.ranks import centred_ranks
-from pga_nbdev.reproduction._analyses import Analysis
-from pga_nbdev.results.diagnosis import verdict
+from pga_nbdev.reproduction.settings import Settings
+from pga_nbdev.method.intervals import group_of
+from pga_nbdev.method.rho import centred_ranks
+from pga_nbdev.reproduction.rows import Analysis
+from pga_nbdev.diagnosis.diagnose import verdict
 from pga_nbdev.results.plots import draw_overlay
-from pga_nbdev.studies import measurement, predictions
+from pga_nbdev.studies import measure as measurement
+from pga_nbdev.analyses import lens as predictions
 
 rng = np.random.default_rng(0)
 STATES = rng.normal(size=(90, 32)) * np.r_[np.full(6, 1.5), np.ones(25), 8]
@@ -128,7 +129,7 @@ def test_changed_code_derives_anew_from_the_same_states(folder, tmp_path, passes
         file.write("\n_before = entropies\nentropies = lambda p: 2 * _before(p)\n")
     code = f"""
 import sys, pga_nbdev as pga
-from pga_nbdev.studies.predictions import final_divergences
+from pga_nbdev.analyses.lens import final_divergences
 states = pga.extract({str(folder)!r}, **{SAMPLE})
 print(final_divergences(states)[1].mean(), "transformers" in sys.modules)
 """

@@ -9,14 +9,14 @@ import pytest
 from helpers import ROOT, tiny_tokenizer
 
 import pga_nbdev as pga
-from pga_nbdev.app.plan import analyses_of, choose_notebooks
-from pga_nbdev.app.runner import reproduce
-from pga_nbdev.core.settings import Settings
+from pga_nbdev.reproduction.plan import analyses_of, choose_notebooks
+from pga_nbdev.reproduction.runner import reproduce
+from pga_nbdev.reproduction.settings import Settings
 from pga_nbdev.paper.scale import PROFILES
-from pga_nbdev.reproduction._article import Article
-from pga_nbdev.reproduction._rows import whole_rows
-from pga_nbdev.results._saving import save_result
-from pga_nbdev.results.profile import save_profiles
+from pga_nbdev.reproduction.article import Article
+from pga_nbdev.reproduction.rows import whole_rows
+from pga_nbdev.results.store import save_result
+from pga_nbdev.results.result import save_profiles
 
 RELEASE = ROOT / "tests" / "released" / "0.1.0"
 RUN = ["layers.csv", "null.csv", "profile.pdf", "profile.png", "run.json"]

@@ -18,9 +18,9 @@ import pga_nbdev as pga
 from pga_nbdev import PGAError
 from pga_nbdev.core.files import csv_text
 from pga_nbdev.core.options import Options
-from pga_nbdev.models.contexts import choose_contexts, matching_contexts
-from pga_nbdev.models.labelled import labelled_texts
-from pga_nbdev.models.texts import read_texts
+from pga_nbdev.texts.contexts import choose_contexts, matching_contexts
+from pga_nbdev.reproduction.jobs import labelled_texts
+from pga_nbdev.texts.sources import read_texts
 
 TEXTS = ['Café “au lait”, he said; "twice".', "NA", "007", "Two\nlines,\tand a tab", "=1+1"]
 

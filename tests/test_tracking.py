@@ -18,7 +18,7 @@ from transformers import Trainer, TrainingArguments
 import pga_nbdev as pga
 from pga_nbdev.models import loading
 from pga_nbdev.results import plots
-from pga_nbdev.studies import _tracking
+from pga_nbdev.studies import track as _tracking
 
 STEPS = [5, 20, 100]
 

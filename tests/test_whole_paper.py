@@ -16,9 +16,9 @@ import pytest
 from helpers import PGA, passages, run_pga, save_model
 from stand_in_hub import serve_texts, stand_in_hub
 
-from pga_nbdev.app import plan
-from pga_nbdev.core.settings import Settings
-from pga_nbdev.models.labelled import labelled_texts
+from pga_nbdev.reproduction import plan
+from pga_nbdev.reproduction.settings import Settings
+from pga_nbdev.reproduction.jobs import labelled_texts
 
 FAMILIES = {"pythia": "gpt_neox", "phi": "phi", "OLMo": "olmo", "gemma": "gemma2"}
 SIZES = """

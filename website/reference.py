@@ -14,7 +14,7 @@ import typer
 from rich.text import Text
 
 import pga_nbdev as pga
-from pga_nbdev.app.cli import app
+from pga_nbdev.cli.commands import app
 
 from . import ROOT
 from .pages import Page, fenced

@@ -1,1 +1,1 @@
-"""Errors, options, files and threads: what every other part stands on."""
+"""Errors, options, the machine, files and the hub: what every other part stands on."""

@@ -1,1 +1,1 @@
-"""The mathematics: arrays in, arrays and data frames out."""
+"""The metric on arrays, and its kernels."""

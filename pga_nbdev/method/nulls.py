@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['null_bases', 'matched_bases']
 
-# %% ../../nbs/method/04_nulls.ipynb #972b98c4
+# %% ../../nbs/method/04_nulls.ipynb #e045d41c
 import numpy as np
+from ..core.machine import in_threads
 
 from ..core.arrays import Array
-from ..core.threads import in_threads
 
 # %% ../../nbs/method/04_nulls.ipynb #5d415afa
 def _generator(seed: int, draw: int) -> np.random.Generator:

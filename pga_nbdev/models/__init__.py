@@ -1,1 +1,1 @@
-"""From texts and a language model to cached hidden states."""
+"""From a checkpoint to hidden states."""

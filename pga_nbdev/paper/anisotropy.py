@@ -5,22 +5,22 @@
 # %% auto #0
 __all__ = ['OVERLAP', 'ANALYSES', 'needs', 'isotropy_figure', 'overlap_figure', 'table6']
 
-# %% ../../nbs/paper/79_anisotropy.ipynb #9e9f219f
+# %% ../../nbs/paper/79_anisotropy.ipynb #2695342c
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from ..reproduction.article import panel_per_model, per_model, plot_by_depth
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from ..results.style import GREY, model_style, new_figure
+from ..studies.measure import readout_spectrum
 
 from ..method.components import component_table
 from .spectral import SPECTRAL
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import panel_per_model, per_model, plot_by_depth
-from ..reproduction._jobs import Job
-from ..results.theme import GREY, model_style, new_figure
-from ..studies.measurement import readout_spectrum
 
-# %% ../../nbs/paper/79_anisotropy.ipynb #b0eed45b
+# %% ../../nbs/paper/79_anisotropy.ipynb #c42b3b47
 def _overlap(job: Job) -> pd.DataFrame:
     states = job.states()
     readout = readout_spectrum(states._owner).top(job.options.k)
@@ -29,7 +29,7 @@ def _overlap(job: Job) -> pd.DataFrame:
     return first[["layer", "variance", "cosine"]].assign(**lengths)
 
 
-OVERLAP = Analysis("overlap", "overlap", _overlap)
+OVERLAP = Experiment("overlap", "overlap", _overlap)
 ANALYSES = [SPECTRAL, OVERLAP]
 needs = needs_for(ANALYSES)
 

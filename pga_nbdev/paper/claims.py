@@ -5,14 +5,13 @@
 # %% auto #0
 __all__ = ['ANALYSES', 'needs', 'status_counts']
 
-# %% ../../nbs/paper/86_claims.ipynb #33be4ef4
+# %% ../../nbs/paper/86_claims.ipynb #db846f7c
 import pandas as pd
+from ..reproduction.claims import STATUSES
+from ..reproduction.rows import Experiment, needs_for
 
-from ..reproduction._analyses import Analysis, needs_for
-from ..results.published import STATUSES
-
-# %% ../../nbs/paper/86_claims.ipynb #22ca4a90
-ANALYSES: list[Analysis] = []
+# %% ../../nbs/paper/86_claims.ipynb #efd96e20
+ANALYSES: list[Experiment] = []
 needs = needs_for(ANALYSES)
 
 # %% ../../nbs/paper/86_claims.ipynb #73df5e8d

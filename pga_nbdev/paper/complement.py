@@ -5,23 +5,23 @@
 # %% auto #0
 __all__ = ['COMPLEMENT', 'COMMITMENT', 'ANALYSES', 'needs', 'commitment_figure', 'commitment_depths']
 
-# %% ../../nbs/paper/77_complement.ipynb #53b54af8
+# %% ../../nbs/paper/77_complement.ipynb #381e8cc9
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from ..analyses.lens import commitment, orthogonal_table
+from ..analyses.spectral import twonn
+from ..reproduction.article import per_model, plot_by_depth
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from ..results.style import GREY, new_figure
+from ..studies.measure import readout_spectrum
 
 from ..method.correction import correct
-from ..method.spectral import twonn
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import per_model, plot_by_depth
-from ..reproduction._jobs import Job
-from ..results.theme import GREY, new_figure
-from ..studies.measurement import readout_spectrum
-from ..studies.predictions import commitment, orthogonal_table
 
-# %% ../../nbs/paper/77_complement.ipynb #3a0ca9f3
+# %% ../../nbs/paper/77_complement.ipynb #f45b2718
 def _complement(job: Job) -> pd.DataFrame:
     states = job.states()
     options = job.options
@@ -38,8 +38,8 @@ def _commitment(job: Job) -> pd.DataFrame:
     return commitment(job.states())
 
 
-COMPLEMENT = Analysis("complement", "complement", _complement)
-COMMITMENT = Analysis("commitment", "commitment", _commitment)
+COMPLEMENT = Experiment("complement", "complement", _complement)
+COMMITMENT = Experiment("commitment", "commitment", _commitment)
 ANALYSES = [COMPLEMENT, COMMITMENT]
 needs = needs_for(ANALYSES)
 

@@ -5,17 +5,15 @@
 # %% auto #0
 __all__ = ['CONTENT', 'ANALYSES', 'needs']
 
-# %% ../../nbs/paper/82_content.ipynb #51308e2b
+# %% ../../nbs/paper/82_content.ipynb #2372e392
 import pandas as pd
 from matplotlib.figure import Figure
+from ..analyses.lens import content_difference
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from ..results.style import BLUE, GREY, ORANGE, display_name, new_figure
 
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._jobs import Job
-from ..results._palette import display_name
-from ..results.theme import BLUE, GREY, ORANGE, new_figure
-from ..studies.predictions import content_difference
-
-# %% ../../nbs/paper/82_content.ipynb #8fff9c14
+# %% ../../nbs/paper/82_content.ipynb #f52fe0e4
 def _difference(job: Job) -> pd.DataFrame:
     groups = [job.states(), job.states("shuffled")]
     found = content_difference(groups[0], groups[1], job.options, job.number("permutations"))
@@ -24,7 +22,7 @@ def _difference(job: Job) -> pd.DataFrame:
     )
 
 
-CONTENT = Analysis(
+CONTENT = Experiment(
     "content",
     "content",
     _difference,

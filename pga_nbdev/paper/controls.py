@@ -5,28 +5,27 @@
 # %% auto #0
 __all__ = ['CONTROLS', 'ANALYSES', 'needs', 'all_controls', 'controls_figure', 'findings']
 
-# %% ../../nbs/paper/87_controls.ipynb #71f60f6c
+# %% ../../nbs/paper/87_controls.ipynb #6ee4965e
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from ..diagnosis.controls import AS_MEASURED, EMBEDDING_CONTROL, SAME, asks, draw_controls
+from ..diagnosis.diagnose import control_options, score_controls
+from ..reproduction.article import ABOUT, per_model
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from ..results.style import display_name, new_figure
+from ..studies.measure import score_states
+from ..studies.readouts import fisher_bases
 
 from .scale import CORRECTIONS, PROFILES, masked_rows
 from .stability import SWEEP
 from .unembedding import EMBEDDING
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import ABOUT, per_model
-from ..reproduction._jobs import Job
-from ..results._controls import AS_MEASURED, EMBEDDING_CONTROL, SAME, asks, draw_controls
-from ..results._palette import display_name
 from ..results.plots import z_colour_bar
-from ..results.theme import new_figure
-from ..studies._fisher import fisher_bases
-from ..studies.diagnosing import control_options, score_controls
-from ..studies.measurement import score_states
 
-# %% ../../nbs/paper/87_controls.ipynb #57eaff40
+# %% ../../nbs/paper/87_controls.ipynb #d64292b1
 _FURTHER = ("CCR-0", "centered readout", "folded readout", "distinct last tokens", "matched null")
 
 
@@ -37,9 +36,9 @@ def _further_controls(job: Job) -> pd.DataFrame:
     return pd.concat(tables).rename(columns={"n": "contexts"})
 
 
-CONTROLS = Analysis("controls", "controls", _further_controls)
+CONTROLS = Experiment("controls", "controls", _further_controls)
 
-# %% ../../nbs/paper/87_controls.ipynb #7f05e2a7
+# %% ../../nbs/paper/87_controls.ipynb #8a445b5f
 def _fisher(job: Job) -> pd.DataFrame:
     table = score_states(job.states(), replace(job.options, readout="fisher")).table
     return table[["layer", "rho", "null_mean", "gap", "z"]]
@@ -49,7 +48,7 @@ def _fisher_passes(job: Job) -> None:
     fisher_bases(job.states(), job.options)
 
 
-_FISHER = Analysis(
+_FISHER = Experiment(
     "fisher", "fisher", _fisher, work=(("texts", "gradients"),), passes=_fisher_passes
 )
 ANALYSES = [CONTROLS, PROFILES, CORRECTIONS, SWEEP, EMBEDDING, _FISHER]

@@ -5,27 +5,26 @@
 # %% auto #0
 __all__ = ['RSA', 'ANALYSES', 'needs', 'draw_rsa', 'figure5_rsa', 'pair_summary']
 
-# %% ../../nbs/paper/74_convergence.ipynb #4366e4fb
+# %% ../../nbs/paper/74_convergence.ipynb #eafd18bc
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure, SubFigure
+from ..reproduction.article import per_model
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from ..results.style import BLUE, GREY, ORANGE, display_name, new_figure
 
 import pga_nbdev as pga
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import per_model
-from ..reproduction._jobs import Job
-from ..results._palette import display_name
-from ..results.theme import BLUE, GREY, ORANGE, new_figure
 
-# %% ../../nbs/paper/74_convergence.ipynb #c28e95ff
+# %% ../../nbs/paper/74_convergence.ipynb #fa22b6eb
 def _agreement(job: Job) -> pd.DataFrame:
     pair = [job.states(member=member) for member in (0, 1)]
     options = {name: getattr(job.options, name) for name in ("k", "ccr", "n_null", "seed")}
     return pga.rsa(pair[0], pair[1], **options).rename(columns={"layer": "layer_a"})
 
 
-RSA = Analysis("rsa", "rsa", _agreement)
+RSA = Experiment("rsa", "rsa", _agreement)
 ANALYSES = [RSA]
 needs = needs_for(ANALYSES)
 

@@ -5,19 +5,19 @@
 # %% auto #0
 __all__ = ['ANALYSES', 'needs', 'regimes']
 
-# %% ../../nbs/paper/76_discussion.ipynb #cc50a2e4
+# %% ../../nbs/paper/76_discussion.ipynb #8faa436c
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from ..reproduction.article import per_model
+from ..reproduction.rows import needs_for
+from ..results.style import GREY, model_style, new_figure, zero_line
 
 from ..core.options import MASKED_BELOW
-from .scale import PROFILES, _inner, _width_axis, masked_rows
+from .scale import PROFILES, _inner, masked_rows, width_axis
 from .stability import SWEEP
-from ..reproduction._analyses import needs_for
-from ..reproduction._article import per_model
-from ..results.theme import GREY, model_style, new_figure, zero_line
 
 # %% ../../nbs/paper/76_discussion.ipynb #9436053c
 ANALYSES = [PROFILES, SWEEP]
@@ -44,7 +44,7 @@ def _late_by_width(profiles: pd.DataFrame, sweep: pd.DataFrame, k: int) -> pd.Da
     late = late.sort_values(["width", "model"], kind="stable")
     return per_model(late, summary, "control") if len(late) else late[["model"]]
 
-# %% ../../nbs/paper/76_discussion.ipynb #b4ed79ca
+# %% ../../nbs/paper/76_discussion.ipynb #2b0ed9db
 def _draw_widths(ax: Axes, table: pd.DataFrame) -> None:
     marks: dict[str, Any] = {"markersize": 8, "linestyle": ""}
     for row in table.itertuples():
@@ -61,7 +61,7 @@ def _width_figure(table: pd.DataFrame) -> Figure:
     fixed, share = figure.subplots(1, 2, sharex=True, sharey=True)
     for ax, control in ((fixed, _FIXED), (share, _SHARE)):
         _draw_widths(ax, table[table.control == control])
-        _width_axis(ax, table.width)
+        width_axis(ax, table.width)
     fixed.set_title(f"(a) The same k for all: {table.k[table.control == _FIXED].max()}")
     share.set_title("(b) The same share for all: k = d/10")
     fixed.set_ylabel("lowest z of a late inner layer")

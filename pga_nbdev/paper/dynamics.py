@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DYNAMICS', 'ANALYSES', 'needs', 'by_step', 'figure4', 'one_model', 'checkpoint_table', 'figure3']
 
-# %% ../../nbs/paper/73_dynamics.ipynb #2105aafa
+# %% ../../nbs/paper/73_dynamics.ipynb #c9c37a8f
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,28 +14,28 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-
-from ..core.errors import PGAError, note
-from ..method.components import component_table
-from ..method.spectral import effective_rank, variances
-from .anisotropy import OVERLAP
-from .scale import PROFILES, masked_rows, suite, summarise_profile
-from .spectral import SPECTRAL
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import ABOUT, per_model
-from ..reproduction._jobs import Job, step_of
-from ..results._palette import display_name
-from ..results.plots import draw_heat_map, z_colour_bar
-from pga_nbdev.results.theme import (
+from ..analyses.spectral import effective_rank, variances
+from ..reproduction.article import ABOUT, per_model
+from ..reproduction.jobs import Job, step_of
+from ..reproduction.rows import Experiment, needs_for
+from pga_nbdev.results.style import (
     GREY,
     INK,
     ORANGE,
+    display_name,
     model_style,
     new_figure,
     plain_ticks,
     zero_line,
 )
-from ..studies.measurement import readout_spectrum, score_states
+from ..studies.measure import readout_spectrum, score_states
+
+from ..core.errors import PGAError, note
+from ..method.components import component_table
+from .anisotropy import OVERLAP
+from .scale import PROFILES, masked_rows, suite, summarise_profile
+from .spectral import SPECTRAL
+from ..results.plots import draw_heat_map, z_colour_bar
 
 # %% ../../nbs/paper/73_dynamics.ipynb #ba73bb26
 def _note_twins(job: Job) -> None:
@@ -52,7 +52,7 @@ def _note_twins(job: Job) -> None:
             ):
                 note(f"These checkpoints have the same weights: {other.label}, {job.model}.")
 
-# %% ../../nbs/paper/73_dynamics.ipynb #94f5966e
+# %% ../../nbs/paper/73_dynamics.ipynb #bd358c4f
 def _checkpoint(job: Job) -> pd.DataFrame:
     states = job.states(loss=True)
     options = job.options
@@ -72,7 +72,7 @@ def _checkpoint(job: Job) -> pd.DataFrame:
     )
 
 
-DYNAMICS = Analysis("dynamics", "dynamics", _checkpoint, work=(("texts", "loss"),))
+DYNAMICS = Experiment("dynamics", "dynamics", _checkpoint, work=(("texts", "loss"),))
 ANALYSES = [DYNAMICS, PROFILES, OVERLAP, SPECTRAL]
 needs = needs_for(ANALYSES)
 

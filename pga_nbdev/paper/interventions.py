@@ -5,20 +5,28 @@
 # %% auto #0
 __all__ = ['DISPLACEMENT', 'PROJECTION', 'ANALYSES', 'needs', 'with_growth', 'intervention_figure']
 
-# %% ../../nbs/paper/83_interventions.ipynb #72909a20
+# %% ../../nbs/paper/83_interventions.ipynb #7c34435c
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from ..reproduction.article import per_model
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from pga_nbdev.results.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    display_name,
+    new_figure,
+    zero_line,
+)
 
 import pga_nbdev as pga
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import per_model
-from ..reproduction._jobs import Job
-from ..results._palette import display_name
-from ..results.theme import BLUE, GREEN, GREY, INK, ORANGE, new_figure, zero_line
 
-# %% ../../nbs/paper/83_interventions.ipynb #b2f60f68
+# %% ../../nbs/paper/83_interventions.ipynb #7f548223
 def _experiment(job: Job, experiment: str) -> pd.DataFrame:
     names = ("k", "ccr", "n_null", "seed", "device")
     options = {name: getattr(job.options, name) for name in names}
@@ -33,7 +41,7 @@ def _projection(job: Job) -> pd.DataFrame:
     return _experiment(job, "projection")
 
 
-DISPLACEMENT = Analysis(
+DISPLACEMENT = Experiment(
     "displacement",
     "interventions",
     _displacement,
@@ -41,7 +49,7 @@ DISPLACEMENT = Analysis(
     work=(("texts", "displacement"),),
     passes=_displacement,
 )
-PROJECTION = Analysis(
+PROJECTION = Experiment(
     "projection", "interventions", _projection, work=(("texts", "projection"),), passes=_projection
 )
 ANALYSES = [DISPLACEMENT, PROJECTION]

@@ -5,25 +5,25 @@
 # %% auto #0
 __all__ = ['LENS', 'ANALYSES', 'needs', 'figure7']
 
-# %% ../../nbs/paper/84_lens.ipynb #064153db
+# %% ../../nbs/paper/84_lens.ipynb #0145902b
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from ..reproduction.article import panel_per_model, per_model, plot_by_depth
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from ..results.style import model_style, new_figure, plain_ticks, shade_layers
 
 import pga_nbdev as pga
 from .scale import PROFILES, masked_rows
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import panel_per_model, per_model, plot_by_depth
-from ..reproduction._jobs import Job
-from ..results.theme import model_style, new_figure, plain_ticks, shade_layers
 
-# %% ../../nbs/paper/84_lens.ipynb #15b0b795
+# %% ../../nbs/paper/84_lens.ipynb #4b95775a
 def _behaviour(job: Job) -> pd.DataFrame:
     return pga.lens(job.states(), ccr=job.options.ccr)
 
 
-LENS = Analysis("lens", "lens", _behaviour)
+LENS = Experiment("lens", "lens", _behaviour)
 ANALYSES = [PROFILES, LENS]
 needs = needs_for(ANALYSES)
 

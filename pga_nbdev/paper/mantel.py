@@ -5,27 +5,27 @@
 # %% auto #0
 __all__ = ['MANTEL', 'ANALYSES', 'needs', 'mantel_summary']
 
-# %% ../../nbs/paper/85_mantel.ipynb #2c2638e9
+# %% ../../nbs/paper/85_mantel.ipynb #8e460682
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from ..reproduction.article import panel_per_model, per_model
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from ..results.style import BLUE, ORANGE, shade_layers, zero_line
 
 import pga_nbdev as pga
 from .scale import PROFILES, masked_rows
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import panel_per_model, per_model
-from ..reproduction._jobs import Job
-from ..results.theme import BLUE, ORANGE, shade_layers, zero_line
 
-# %% ../../nbs/paper/85_mantel.ipynb #6e3bd472
+# %% ../../nbs/paper/85_mantel.ipynb #78b7c151
 def _tests(job: Job) -> pd.DataFrame:
     count = job.number("permutations")
     options = {name: getattr(job.options, name) for name in ("k", "ccr", "seed", "device")}
     return pga.mantel(job.states(), permutations=count, **options).assign(permutations=count)
 
 
-MANTEL = Analysis("mantel", "mantel", _tests, keys=("permutations",))
+MANTEL = Experiment("mantel", "mantel", _tests, keys=("permutations",))
 ANALYSES = [PROFILES, MANTEL]
 needs = needs_for(ANALYSES)
 

@@ -5,32 +5,30 @@
 # %% auto #0
 __all__ = ['PROBES', 'ANALYSES', 'needs', 'figure5', 'probe_summary']
 
-# %% ../../nbs/paper/75_probes.ipynb #58059755
+# %% ../../nbs/paper/75_probes.ipynb #ecd01c16
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure, SubFigure
+from ..reproduction.article import per_model
+from ..reproduction.jobs import Job, labelled_texts
+from ..reproduction.rows import Experiment, needs_for
+from ..results.style import GREEN, INK, display_name, new_figure, shade_layers, zero_line
 from scipy.stats import spearmanr
 
 import pga_nbdev as pga
-from ..models.labelled import labelled_texts
 from .convergence import RSA, draw_rsa
 from .scale import PROFILES, masked_rows
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import per_model
-from ..reproduction._jobs import Job
-from ..results._palette import display_name
-from ..results.theme import GREEN, INK, new_figure, shade_layers, zero_line
 
-# %% ../../nbs/paper/75_probes.ipynb #2cb60041
+# %% ../../nbs/paper/75_probes.ipynb #ed2a5e44
 def _accuracy(job: Job) -> pd.DataFrame:
     labels = labelled_texts(job.get("texts"), job.number("n"))[1]
     table = pga.probe(job.states("labelled"), labels=labels, seed=job.options.seed)
     return table.drop(columns="baseline")
 
 
-PROBES = Analysis("probes", "probe", _accuracy, work=(("labelled", "states"),))
+PROBES = Experiment("probes", "probe", _accuracy, work=(("labelled", "states"),))
 ANALYSES = [PROFILES, RSA, PROBES]
 needs = needs_for(ANALYSES)
 

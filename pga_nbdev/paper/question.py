@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['ANALYSES', 'needs', 'headline', 'figure1']
 
-# %% ../../nbs/paper/70_question.ipynb #0cf615f4
+# %% ../../nbs/paper/70_question.ipynb #4eed0f09
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from ..reproduction.article import plot_by_depth
+from ..reproduction.rows import needs_for
+from ..results.style import BLUE, GREY, INK, ORANGE, display_name, new_figure, shade_layers
 
 from .scale import PROFILES, masked_rows, most_masked, suite
-from ..reproduction._analyses import needs_for
-from ..reproduction._article import plot_by_depth
-from ..results._palette import display_name
-from ..results.theme import BLUE, GREY, INK, ORANGE, new_figure, shade_layers
 
 # %% ../../nbs/paper/70_question.ipynb #4227fb46
 ANALYSES = [PROFILES]

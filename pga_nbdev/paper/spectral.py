@@ -5,30 +5,37 @@
 # %% auto #0
 __all__ = ['SPECTRAL', 'ANALYSES', 'needs', 'beside_z', 'correlations', 'figure8']
 
-# %% ../../nbs/paper/72_spectral.ipynb #717a9a8f
+# %% ../../nbs/paper/72_spectral.ipynb #ec224471
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from ..analyses.spectral import METRICS
+from ..reproduction.article import per_model
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from pga_nbdev.results.style import (
+    BLUE,
+    GREY,
+    INK,
+    display_name,
+    new_figure,
+    shade_layers,
+    zero_line,
+)
+from ..results.tables import header
 
 import pga_nbdev as pga
-from ..method.spectral import METRICS
 from .scale import PROFILES, _inner, masked_rows, most_masked, suite
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import per_model
-from ..reproduction._jobs import Job
-from ..reproduction._wording import header
-from ..results._palette import display_name
-from ..results.theme import BLUE, GREY, INK, new_figure, shade_layers, zero_line
 
-# %% ../../nbs/paper/72_spectral.ipynb #f5d1d816
+# %% ../../nbs/paper/72_spectral.ipynb #fb38765a
 def _metrics(job: Job) -> pd.DataFrame:
     return pga.spectral(job.states(), ccr=job.options.ccr)
 
 
-SPECTRAL = Analysis("spectral", "spectral", _metrics)
+SPECTRAL = Experiment("spectral", "spectral", _metrics)
 ANALYSES = [PROFILES, SPECTRAL]
 needs = needs_for(ANALYSES)
 

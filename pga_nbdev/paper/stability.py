@@ -5,23 +5,22 @@
 # %% auto #0
 __all__ = ['INTERVALS', 'SIZES', 'SWEEP', 'ANALYSES', 'needs', 'sweep_rows', 'sweep_summary']
 
-# %% ../../nbs/paper/81_stability.ipynb #6ee8f350
+# %% ../../nbs/paper/81_stability.ipynb #a4dbb659
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from ..reproduction.article import SAMPLE, per_model
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from ..reproduction.stability import landmark_intervals, landmarks, sample_sizes
+from ..results.style import BLUE, GREY, INK, ORANGE, display_name, new_figure, zero_line
+from ..studies.measure import score_states
 
 from .scale import PROFILES, masked_rows
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import SAMPLE, per_model
-from ..reproduction._jobs import Job
-from ..results._palette import display_name
-from ..results.theme import BLUE, GREY, INK, ORANGE, new_figure, zero_line
-from ..studies.measurement import score_states
-from ..studies.stability import landmark_intervals, landmarks, sample_sizes
 
-# %% ../../nbs/paper/81_stability.ipynb #7198ce56
+# %% ../../nbs/paper/81_stability.ipynb #eecf7f9a
 def _intervals(job: Job) -> pd.DataFrame:
     table = landmark_intervals(job.states(), job.options, job.number("resamples"))
     return table[["role", "layer", "z", "z_low", "z_high", "z_se"]].assign(
@@ -36,8 +35,8 @@ def _jackknife(job: Job) -> pd.DataFrame:
     return table[["layer", "z"]].assign(jackknife_low=table.z_low, jackknife_high=table.z_high)
 
 
-INTERVALS = Analysis("intervals", "bootstrap", _intervals, keys=("resamples",))
-_JACKKNIFE = Analysis("jackknife", "jackknife", _jackknife)
+INTERVALS = Experiment("intervals", "bootstrap", _intervals, keys=("resamples",))
+_JACKKNIFE = Experiment("jackknife", "jackknife", _jackknife)
 
 # %% ../../nbs/paper/81_stability.ipynb #c20ea7f5
 def _both_intervals(percentiles: pd.DataFrame, jackknife: pd.DataFrame) -> pd.DataFrame:
@@ -64,14 +63,14 @@ def _intervals_figure(table: pd.DataFrame) -> Figure:
     figure.legend(loc="outside upper right", ncols=3)
     return figure
 
-# %% ../../nbs/paper/81_stability.ipynb #28b5ea33
+# %% ../../nbs/paper/81_stability.ipynb #a7d03e7a
 def _sizes(job: Job) -> pd.DataFrame:
     return sample_sizes(job.states(), job.options, job.numbers("subsets"), job.number("repeats"))
 
 
-SIZES = Analysis("sizes", "sizes", _sizes, keys=("subsets", "repeats"))
+SIZES = Experiment("sizes", "sizes", _sizes, keys=("subsets", "repeats"))
 
-# %% ../../nbs/paper/81_stability.ipynb #577d2527
+# %% ../../nbs/paper/81_stability.ipynb #f91070e4
 def _sweep(job: Job) -> pd.DataFrame:
     states = job.states()
     options = job.options
@@ -85,7 +84,7 @@ def _sweep(job: Job) -> pd.DataFrame:
     return pd.concat(tables).drop(columns="p_adj")
 
 
-SWEEP = Analysis("sweep", "sweep", _sweep, keys=("ks", "seeds"))
+SWEEP = Experiment("sweep", "sweep", _sweep, keys=("ks", "seeds"))
 ANALYSES = [PROFILES, INTERVALS, _JACKKNIFE, SIZES, SWEEP]
 needs = needs_for(ANALYSES)
 

@@ -5,18 +5,16 @@
 # %% auto #0
 __all__ = ['SCORES', 'BELIEFS', 'ANALYSES', 'needs', 'belief_figure', 'table5']
 
-# %% ../../nbs/paper/78_synthetic.ipynb #216a8e44
+# %% ../../nbs/paper/78_synthetic.ipynb #d9b1ec00
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
-
-from ..method.processes import simplex_points
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import per_model
-from ..reproduction._jobs import Job
-from ..results.theme import GREY, footer, new_figure
-from ..studies.validation import validate_hmm, validate_markov
+from ..reproduction.article import per_model
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from ..reproduction.toys import simplex_points, validate_hmm, validate_markov
+from ..results.style import GREY, footer, new_figure
 
 # %% ../../nbs/paper/78_synthetic.ipynb #bd2d3480
 _PROCESSES = [("HMM", 3), ("HMM", 5), ("HMM", 8), ("Markov", 1), ("Markov", 2), ("Markov", 3)]
@@ -40,13 +38,13 @@ def _scores(job: Job) -> pd.DataFrame:
             rows.append({"process": process, "size": size, "seed": seed, "steps": steps, **scores})
     return pd.DataFrame(rows)
 
-# %% ../../nbs/paper/78_synthetic.ipynb #5d5ec9bd
+# %% ../../nbs/paper/78_synthetic.ipynb #7b265b7d
 def _beliefs(job: Job) -> pd.DataFrame:
     return validate_hmm(3, 0, _steps(job, 3), 2 * job.number("n"))[1].round(4)
 
 
-SCORES = Analysis("synthetic", "synthetic", _scores, 2, keys=("seeds", "steps"), work=())
-BELIEFS = Analysis("beliefs", "synthetic", _beliefs, 2, keys=("steps",), work=())
+SCORES = Experiment("synthetic", "synthetic", _scores, 2, keys=("seeds", "steps"), work=())
+BELIEFS = Experiment("beliefs", "synthetic", _beliefs, 2, keys=("steps",), work=())
 ANALYSES = [SCORES, BELIEFS]
 needs = needs_for(ANALYSES)
 

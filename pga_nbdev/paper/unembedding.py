@@ -5,24 +5,24 @@
 # %% auto #0
 __all__ = ['SPECTRUM', 'EMBEDDING', 'ANALYSES', 'needs', 'figure6', 'both_readouts', 'embedding_figure', 'embedding_summary']
 
-# %% ../../nbs/paper/80_unembedding.ipynb #ccc3ae70
+# %% ../../nbs/paper/80_unembedding.ipynb #282132aa
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from ..method.rho import unit_rows
+from ..reproduction.article import per_model, plot_by_depth
+from ..reproduction.jobs import Job
+from ..reproduction.rows import Experiment, needs_for
+from ..results.style import GREY, footer, model_style, new_figure, plain_ticks
+from ..studies.measure import readout_spectrum, score_states
 
-from ..method.ranks import unit_rows
 from ..method.readout import subspace_overlap
 from .scale import PROFILES
-from ..reproduction._analyses import Analysis, needs_for
-from ..reproduction._article import per_model, plot_by_depth
-from ..reproduction._jobs import Job
-from ..results.theme import GREY, footer, model_style, new_figure, plain_ticks
-from ..studies.measurement import readout_spectrum, score_states
 
-# %% ../../nbs/paper/80_unembedding.ipynb #f1b84a8d
+# %% ../../nbs/paper/80_unembedding.ipynb #b5d54117
 def _spectrum(job: Job) -> pd.DataFrame:
     raw = readout_spectrum(job.subject, "raw")
     centred = readout_spectrum(job.subject, "centered")
@@ -44,8 +44,8 @@ def _embedding(job: Job) -> pd.DataFrame:
     return table.drop(columns="p_adj").assign(overlap=overlap, chance=k / len(bases[0]))
 
 
-SPECTRUM = Analysis("spectrum", "spectrum", _spectrum)
-EMBEDDING = Analysis("embedding", "embedding", _embedding)
+SPECTRUM = Experiment("spectrum", "spectrum", _spectrum)
+EMBEDDING = Experiment("embedding", "embedding", _embedding)
 ANALYSES = [PROFILES, SPECTRUM, EMBEDDING]
 needs = needs_for(ANALYSES)
 

@@ -1,1 +1,1 @@
-"""The bookkeeping of `pga reproduce`: jobs, their rows, and what the paper's notebooks share."""
+"""All of `pga reproduce` and `pga rehearse`."""

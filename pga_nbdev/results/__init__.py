@@ -1,1 +1,1 @@
-"""Results that print, plot, save and load."""
+"""The record of a run, and its tables, plots and files."""

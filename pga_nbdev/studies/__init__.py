@@ -1,1 +1,1 @@
-"""What a researcher calls."""
+"""From states to scores: measure, compare, track and monitor."""

@@ -1,0 +1,1 @@
+"""The other analyses, each from its mathematics to its public function."""

@@ -1,0 +1,1 @@
+"""Whether a score holds, and what causes it."""
