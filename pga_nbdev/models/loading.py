@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 import transformers
-from .checkpoint import Checkpoint
-from .identity import tensors_in
 
 from ..core.errors import ARRAY_ROUTE, PGAError, first_line, require
+from .checkpoint import Checkpoint
+from .identity import tensors_in
 
 # %% ../../nbs/models/09_loading.ipynb #4b44645e
 def _classes(config: Any) -> list[Any]:
@@ -114,11 +114,11 @@ def _check_new_rows(model: Any, label: str) -> None:
             "embedding or the head. Save it with save_embedding_layers=True."
         )
 
-# %% ../../nbs/models/09_loading.ipynb #74d654a9
+# %% ../../nbs/models/09_loading.ipynb #f3c8e925
 def _misfits(model: Any, base: Any, folder: str) -> list[str]:
     "The adapter's weights that its file lacks, and those in its file that have no place."
     renamed = getattr(base, "_checkpoint_conversion_mapping", None)
-    report = model.load_network(
+    report = model.load_adapter(
         folder,
         "default",
         key_mapping=None if model.active_peft_config.is_prompt_learning else renamed,
@@ -205,15 +205,15 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from ..core.machine import release_memory, torch_device
-from .checkpoint import Checkpoint
-from .guard import agrees
-from .network import Network, evaluating
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging as hf_logging
 
 from ..core.errors import PGAError, note
+from ..core.machine import release_memory, torch_device
+from .checkpoint import Checkpoint
+from .guard import agrees
+from .network import Network, evaluating
 
 # %% ../../nbs/models/09_loading.ipynb #84d02269
 def _has_onednn(device: torch.device) -> bool:

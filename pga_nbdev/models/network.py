@@ -6,13 +6,18 @@
 __all__ = ['on_input', 'evaluating', 'Network', 'patch_one_by_one', 'patch_together', 'patcher', 'state_gradients',
            'fisher_matrices']
 
-# %% ../../nbs/models/08_network.ipynb #8572a862
+# %% ../../nbs/models/08_network.ipynb #319c46a5
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+
+from ..core.arrays import Array
+from ..core.errors import PGAError, first_line, note
+from . import stack as _stack
 from pga_nbdev.models.guard import (
     check_cache,
     check_causal,
@@ -22,13 +27,8 @@ from pga_nbdev.models.guard import (
     input_embedding,
     invocation,
 )
-from .sites import SITES, Term, adds_up, recording
+from .sites import SITES, NoSplit, Term, adds_up, find_split, recording
 from .stack import Stack
-from torch import Tensor, nn
-
-from ..core.arrays import Array
-from ..core.errors import PGAError, first_line, note
-from . import stack as _stack
 
 # %% ../../nbs/models/08_network.ipynb #7624a132
 on_input = _stack.on_input  # for hooks of your own
@@ -46,7 +46,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         for module, mode in modes:
             module.training = mode
 
-# %% ../../nbs/models/08_network.ipynb #4027eaaf
+# %% ../../nbs/models/08_network.ipynb #e2a6d24b
 _SLOWER = {
     "equal": "Padding changes this model's states, so only contexts of equal length share a batch.",
     "single": "This model's states are only right for one context at a time, which is slower.",
@@ -81,7 +81,7 @@ class Network:
         self._tried = range(0)
         self._split: list[Term] = []  # once found, `read` gives the sites too
 
-    def _prepare(self, contexts: Sequence[Sequence[int]]) -> None:
+    def prepare(self, contexts: Sequence[Sequence[int]]) -> None:
         "Choose how to batch these contexts, unless their lengths have been tried."
         lengths = [len(ids) for ids in contexts]
         if min(lengths) not in self._tried or max(lengths) not in self._tried:
@@ -90,6 +90,21 @@ class Network:
             if self.batching in _SLOWER and not self._tried:
                 note(_SLOWER[self.batching])
             self._tried = range(min(lengths), max(lengths) + 1)
+
+    _prepare = prepare
+
+    def find_sites(self, required: bool) -> None:
+        "From now on `read` gives the sites too. A model with none is refused if `required`."
+        try:
+            self._split = self._split or find_split(self.stack)
+        except NoSplit:
+            if required:
+                raise
+
+    @property
+    def has_sites(self) -> bool:
+        "Does `read` give the sites?"
+        return bool(self._split)
 
     def embedding(self) -> Array:
         "The input embedding, (vocab, d)."
@@ -114,7 +129,7 @@ class Network:
     def read(self, batch: Sequence[Sequence[int]], loss: bool = False) -> dict[str, Array]:
         "Per context: `hidden` (L + 1, d), `prenorm` (d,), `last_token` and, if asked, `loss`."
         if len(batch) > 1:
-            self._prepare(batch)
+            self.prepare(batch)
         groups: dict[int, list[int]] = {}
         for index, ids in enumerate(batch):
             key = {"padded": 0, "equal": len(ids), "single": index}[self.batching]
@@ -149,11 +164,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from .guard import invocation
 from torch import Tensor
 
 from ..core.arrays import Array
 from ..core.errors import note
+from .guard import invocation
 
 # %% ../../nbs/models/08_network.ipynb #df6a35ff
 def _finish(adapter: Network, layers: Array, states: Array, tokens: Tensor, **inputs: Any) -> Array:
@@ -225,12 +240,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from ..core.machine import in_batches
-from .stack import Stack
 from torch import Tensor
 
 from ..core.arrays import Array
 from ..core.errors import PGAError, first_line
+from ..core.machine import in_batches
+from .stack import Stack
 
 # %% ../../nbs/models/08_network.ipynb #badaaa7e
 def _logit_gradients(logits: Tensor, uniforms: Array) -> Tensor:
@@ -267,13 +282,13 @@ def state_gradients(stack: Stack, batch: Sequence[Sequence[int]], uniforms: Arra
             ) from error
     return [gradient[:, -length:] for gradient in found]
 
-# %% ../../nbs/models/08_network.ipynb #1fcda6dd
+# %% ../../nbs/models/08_network.ipynb #68762d2a
 def fisher_matrices(
     adapter: Network, contexts: Sequence[Sequence[int]], seed: int, bar: Any = None
 ) -> list[Array]:
     "F at each of the layers 0..L, (d, d). Use it inside `evaluating`."
     stack = adapter.stack
-    adapter._prepare(contexts)
+    adapter.prepare(contexts)
     room = min(1024, 2**25 // len(adapter.head.bias)) * (1 if stack.device.type == "cpu" else 8)
     sums: dict[int, Tensor] = {}
     positions = 0
