@@ -3,93 +3,49 @@
 Names are imported on first use, so that `import pga_nbdev` loads neither torch nor transformers.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+# The one list of public names. Type checkers read it as it stands, and `HOMES` is parsed from it.
+# Each name from `analyses` is also a command, in this order.
 if TYPE_CHECKING:
-    from .core.errors import PGAError
-    from .models.states import States, extract
-    from .results.overlay import plot
-    from .studies.track import Track
-    from .studies.compare import Comparison
-    from .diagnosis.diagnose import Diagnosis
-    from .results.result import Profile, load
-    from .analyses.ablate import ablate
-    from .analyses.rsa import rsa
-    from .analyses.analysis import lens, mantel, spectral
-    from .analyses.intervene import intervene
-    from .analyses.probe import probe
-    from .studies.track import track
-    from .studies.arrays import subspace_pga
-    from .studies.monitor import PGACallback
-    from .studies.compare import compare
-    from .diagnosis.diagnose import diagnose
-    from .studies.measure import measure, measure_all
-    from .studies.monitor import monitor, plot_history
+    # isort: off
+    from .core.errors import PGAError as PGAError
+    from .models.states import States as States, extract as extract
+    from .results.result import Profile as Profile, load as load
+    from .results.overlay import plot as plot
+    from .studies.arrays import subspace_pga as subspace_pga
+    from .studies.measure import measure as measure, measure_all as measure_all
+    from .studies.compare import Comparison as Comparison, compare as compare
+    from .studies.track import Track as Track, track as track
+    from .studies.monitor import PGACallback as PGACallback, monitor as monitor
+    from .studies.monitor import plot_history as plot_history
+    from .analyses.ablate import ablate as ablate
+    from .analyses.analysis import spectral as spectral
+    from .analyses.analysis import lens as lens
+    from .analyses.analysis import mantel as mantel
+    from .analyses.probe import probe as probe
+    from .analyses.rsa import rsa as rsa
+    from .analyses.intervene import intervene as intervene
+    from .diagnosis.diagnose import Diagnosis as Diagnosis, diagnose as diagnose
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-__all__ = [
-    "Comparison",
-    "Diagnosis",
-    "PGACallback",
-    "PGAError",
-    "Profile",
-    "States",
-    "Track",
-    "ablate",
-    "compare",
-    "diagnose",
-    "extract",
-    "intervene",
-    "lens",
-    "load",
-    "mantel",
-    "measure",
-    "measure_all",
-    "monitor",
-    "plot",
-    "plot_history",
-    "probe",
-    "rsa",
-    "spectral",
-    "subspace_pga",
-    "track",
-]
-
-_HOMES = {
-    "Comparison": "studies.compare",
-    "Diagnosis": "diagnosis.diagnose",
-    "PGACallback": "studies.monitor",
-    "PGAError": "core.errors",
-    "Profile": "results.result",
-    "States": "models.states",
-    "Track": "studies.track",
-    "ablate": "analyses.ablate",
-    "compare": "studies.compare",
-    "diagnose": "diagnosis.diagnose",
-    "extract": "models.states",
-    "intervene": "analyses.intervene",
-    "lens": "analyses.analysis",
-    "load": "results.result",
-    "mantel": "analyses.analysis",
-    "measure": "studies.measure",
-    "measure_all": "studies.measure",
-    "monitor": "studies.monitor",
-    "plot": "results.overlay",
-    "plot_history": "studies.monitor",
-    "probe": "analyses.probe",
-    "rsa": "analyses.rsa",
-    "spectral": "analyses.analysis",
-    "subspace_pga": "studies.arrays",
-    "track": "studies.track",
+HOMES = {
+    name.name: f"{__name__}.{line.module}"
+    for line in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(line, ast.ImportFrom) and line.level
+    for name in line.names
 }
+__all__ = sorted(HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
