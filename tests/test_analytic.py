@@ -11,8 +11,8 @@ from scipy import stats
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
 from pga_nbdev.method import score
-from pga_nbdev.method.intervals import bootstrap
 from pga_nbdev.method.correction import correct
+from pga_nbdev.method.intervals import bootstrap
 from pga_nbdev.method.kernel import Geometry
 from pga_nbdev.method.nulls import null_bases
 

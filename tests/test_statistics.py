@@ -12,14 +12,14 @@ from helpers import ROOT, SAMPLE, SMALL
 from scipy import stats
 
 import pga_nbdev as pga
-from pga_nbdev.reproduction.settings import Settings
+from pga_nbdev.analyses import lens as predictions
+from pga_nbdev.diagnosis.diagnose import verdict
 from pga_nbdev.method.intervals import group_of
 from pga_nbdev.method.rho import centred_ranks
 from pga_nbdev.reproduction.rows import Analysis
-from pga_nbdev.diagnosis.diagnose import verdict
+from pga_nbdev.reproduction.settings import Settings
 from pga_nbdev.results.plots import draw_overlay
 from pga_nbdev.studies import measure as measurement
-from pga_nbdev.analyses import lens as predictions
 
 rng = np.random.default_rng(0)
 STATES = rng.normal(size=(90, 32)) * np.r_[np.full(6, 1.5), np.ones(25), 8]

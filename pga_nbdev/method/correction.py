@@ -60,11 +60,6 @@ def correct(states: Array, order: int = 1, counts: Array | None = None) -> Array
         )
     return centred
 
-# %% ../../nbs/method/05_correction.ipynb #3d115d89
-import numpy as np
-
-from ..core.arrays import Array, magnitude
-
 # %% ../../nbs/method/05_correction.ipynb #e7a59794
 def _leading(centred: Array, start: Array, steps: int) -> tuple[Array, Array]:
     "The leading variances and directions of (n, d), by `steps` of power iteration from `start`."

@@ -5,19 +5,20 @@
 # %% auto #0
 __all__ = ['TorchGeometry', 'permuted_products', 'mixture_entropies']
 
-# %% ../../nbs/method/12_gpu.ipynb #ef4227b2
+# %% ../../nbs/method/12_gpu.ipynb #970db392
 from collections.abc import Callable
 from threading import RLock
 from typing import TypeVar
 
 import numpy as np
 import torch
-from ..core.machine import in_batches
-from .analytic import Moments, analytic_null
 from torch import Tensor
 
 from ..core.arrays import Array
+from ..core.machine import in_batches
+from .analytic import analytic_null
 from .kernel import merge_equal
+from .nulls import Moments
 
 # %% ../../nbs/method/12_gpu.ipynb #e3c0dfaa
 def _ranks(values: Tensor, weights: Tensor) -> Tensor:

@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['corrected_tables', 'GramLayer']
 
-# %% ../../nbs/method/11_gram.ipynb #9d48e569
+# %% ../../nbs/method/11_gram.ipynb #bf37512d
 import numpy as np
-from .analytic import null_of_cosines
-from .rho import distinct_rows
 from scipy.sparse.linalg import eigsh
 from scipy.spatial.distance import squareform
 
 from ..core.arrays import Array, magnitude
+from .analytic import null_of_cosines
 from .correction import centre
 from .kernel import Geometry
+from .nulls import Moments
+from .rho import distinct_rows
 
 # %% ../../nbs/method/11_gram.ipynb #47d20c60
 def corrected_tables(gram: Array, inside: Array, weights: Array, order: int) -> tuple[Array, Array]:
@@ -34,14 +35,18 @@ def corrected_tables(gram: Array, inside: Array, weights: Array, order: int) -> 
         inside -= scores @ (mixes.T @ inside)
     return gram, inside
 
-# %% ../../nbs/method/11_gram.ipynb #9f4505a1
+# %% ../../nbs/method/11_gram.ipynb #84fa1d51
 class _ReadoutGeometry(Geometry):
     "A geometry that knows the full cosines, and each unit row's part in one subspace."
 
-    def __init__(self, cosines: Array, inside: Array, weights: Array, same: float):
-        self._rank(inside, weights, same, np.append(squareform(cosines, checks=False), 2))
+    def __init__(self, cosines: Array, inside: Array, weights: Array, same: float, width: int):
+        self.rank(inside, weights, same, np.append(squareform(cosines, checks=False), 2))
+        self._full = (cosines.astype(np.float32), width, weights.astype(np.float32), same)
 
-# %% ../../nbs/method/11_gram.ipynb #c483ac96
+    def analytic_null(self, k: int) -> Moments:
+        return null_of_cosines(*self._full, k)
+
+# %% ../../nbs/method/11_gram.ipynb #bcc19fc9
 class GramLayer:
     "One layer's states (n, d) and readout (d, k), held as dot products."
 
@@ -51,12 +56,12 @@ class GramLayer:
         centred /= magnitude(centred)
         self._gram = centred @ centred.T
         self._inside = centred @ basis
-        self._width, self._k = basis.shape
+        self._width = len(basis)
 
-    def z_and_gap(self, rows: Array, counts: Array | None, ccr: int) -> tuple[float, float] | None:
-        "Against the analytic null, on `rows` taken `counts` times each. None if it cannot tell."
-        counts = np.ones(len(rows)) if counts is None else counts.astype(np.float64)
-        weights = np.bincount(self._group[rows], counts)
+    def geometry(self, counts: Array, ccr: int) -> Geometry | None:
+        "The rows taken `counts` times each, in the readout's coordinates. None if it cannot tell."
+        counts = counts.astype(np.float64)
+        weights = np.bincount(self._group, counts)
         kept = np.flatnonzero(weights)
         if min(len(kept), self._width) <= max(50, 4 * ccr):
             return None
@@ -69,9 +74,4 @@ class GramLayer:
         scale = gram.diagonal()[:, None] ** -0.5
         cosines = gram * scale * scale.T
         same = float(weights @ weights - counts @ counts) / 2
-        geometry = _ReadoutGeometry(cosines, inside * scale, weights, same)
-        rho = geometry.correlations(np.eye(self._k)[None])[0]
-        null = null_of_cosines(
-            cosines.astype(np.float32), self._width, weights.astype(np.float32), same, self._k
-        )
-        return (rho - null.mean) / (null.std or np.nan), rho - null.mean
+        return _ReadoutGeometry(cosines, inside * scale, weights, same, self._width)

@@ -5,10 +5,13 @@
 # %% auto #0
 __all__ = ['merge_equal', 'Geometry']
 
-# %% ../../nbs/method/10_kernel.ipynb #57d38563
+# %% ../../nbs/method/10_kernel.ipynb #7210b33b
 import numpy as np
+
+from ..core.arrays import Array, magnitude
 from ..core.machine import compiled
-from .analytic import Moments, analytic_null
+from .analytic import analytic_null
+from .nulls import Moments
 from pga_nbdev.method.rho import (
     centred_ranks,
     cosine_strips,
@@ -16,8 +19,6 @@ from pga_nbdev.method.rho import (
     pair_cosines,
     unit_rows,
 )
-
-from ..core.arrays import Array, magnitude
 
 # %% ../../nbs/method/10_kernel.ipynb #f4e72517
 _TOLERANCE = 2e-6
@@ -108,15 +109,16 @@ def _fill_weights(weights: Array, pair_weights: Array) -> None:
             pair_weights[pair] = weights[i] * weights[j]
             pair += 1
 
-# %% ../../nbs/method/10_kernel.ipynb #552072e7
+# %% ../../nbs/method/10_kernel.ipynb #e57d9b24
 class Geometry:
     "The ranked distances of corrected states (n, d), to be compared with those in any subspace."
 
     def __init__(self, states: Array, counts: Array | None = None):
         unit, weights, same = merge_equal(states, counts)
-        self._rank(unit, weights, same, np.append(pair_cosines(unit), 2))
+        self.rank(unit, weights, same, np.append(pair_cosines(unit), 2))
 
-    def _rank(self, unit: Array, weights: Array, same: float, cosines: Array) -> None:
+    def rank(self, unit: Array, weights: Array, same: float, cosines: Array) -> None:
+        "Take in merged rows, and rank their pairs' `cosines`."
         self._unit = unit
         self._same = same
         self._unit32 = unit.astype(np.float32)

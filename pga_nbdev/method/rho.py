@@ -10,9 +10,9 @@ __all__ = ['textbook_rho', 'unit_rows', 'cosine_strips', 'pair_cosines', 'distin
 from collections.abc import Iterator
 
 import numpy as np
-from ..core.machine import compiled
 
 from ..core.arrays import Array, magnitude
+from ..core.machine import compiled
 
 # %% ../../nbs/method/03_rho.ipynb #82f5ed8a
 def textbook_rho(states: Array, basis: Array) -> float:
