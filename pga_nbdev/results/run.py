@@ -4,14 +4,16 @@
 
 # %% auto #0
 __all__ = ['Run', 'SITES', 'and_list', 'number_list', 'layer_list', 'settings_of', 'shared_footer', 'describe_run', 'model_of',
-           'run_labels', 'unequal_n', 'model_clause', 'sample_clause', 'scoring_clause', 'version_clause',
-           'method_sentence']
+           'run_labels', 'unequal_n', 'model_clause', 'sample_clause', 'scoring_clause', 'library_versions',
+           'version_clause', 'method_sentence']
 
-# %% ../../nbs/results/01_run.ipynb #3df3af98
+# %% ../../nbs/results/01_run.ipynb #d18eb1de
 from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import version
 from itertools import groupby
 from typing import Any
 
+import pga_nbdev
 from .style import display_name
 
 # %% ../../nbs/results/01_run.ipynb #3a9ea8fa
@@ -218,11 +220,17 @@ def scoring_clause(run: Run) -> str:
         f"for {_subspace(run)} against {null}, with seed {settings['seed']}"
     )
 
-# %% ../../nbs/results/01_run.ipynb #e6d8283a
+# %% ../../nbs/results/01_run.ipynb #a962c1db
+def library_versions() -> dict[str, str]:
+    "The versions that bear on a result."
+    others = ("numpy", "scipy", "numba", "torch", "transformers")
+    return {"pga_nbdev": pga_nbdev.__version__} | {name: version(name) for name in others}
+
+
 def version_clause(run: Run) -> str:
     "The release that made a run, in brackets."
-    version = run.get("versions", {}).get("pga_nbdev")
-    return f" (pga_nbdev {version})" if version else ""
+    release = run.get("versions", {}).get("pga_nbdev")
+    return f" (pga_nbdev {release})" if release else ""
 
 
 def method_sentence(run: Run, more: str = "") -> str:
