@@ -10,15 +10,16 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import FLAGS, SMALL, passages, save_model, tiny_model, tiny_tokenizer
 from pandas.testing import assert_frame_equal
 from stand_in_hub import stand_in_hub
-from transformers import Trainer, TrainingArguments
+from transformers import Trainer, TrainerCallback, TrainingArguments
 
 import pga_nbdev as pga
 from pga_nbdev.models import loading
 from pga_nbdev.results import plots
-from pga_nbdev.studies import track as _tracking
+from pga_nbdev.studies import track as tracking
 
 STEPS = [5, 20, 100]
 
@@ -64,7 +65,7 @@ def test_one_model_is_in_memory_at_a_time(run, monkeypatch):
 
 def test_a_stopped_run_goes_on_where_it_was(run, monkeypatch, passes):
     scored = []
-    score = _tracking.score_states
+    score = tracking.score_states
 
     def interrupted(states, *more):
         scored.append(states.subject.label)
@@ -72,7 +73,7 @@ def test_a_stopped_run_goes_on_where_it_was(run, monkeypatch, passes):
             raise KeyboardInterrupt
         return score(states, *more)
 
-    monkeypatch.setattr(_tracking, "score_states", interrupted)
+    monkeypatch.setattr(tracking, "score_states", interrupted)
     with pytest.raises(KeyboardInterrupt):
         pga.track(run, **SMALL)
     found = pga.track(run, **SMALL)
@@ -102,6 +103,52 @@ def test_revisions_may_be_listed_in_any_way(pga_command, run):
             "track", run, "--revisions", *listed, *FLAGS, "--format", "json"
         )
         assert status == 0 and [each["step"] for each in json.loads(out)["checkpoints"]] == [5, 99]
+
+
+NAMES = {
+    "step1k": 1000,
+    "step1.5k": 1500,
+    "Step2M": 2_000_000,
+    "step1.001k": 1001,
+    "step_1000": 1000,
+    "step_10_000": 10_000,
+    "global_step500": 500,
+    "step1000-tokens4B": 1000,
+    "stage2-step10k-tokens4.2B": 10_000,
+    "checkpoint-epoch-3-step-500": 500,
+    "iter_0000500": 500,
+    "llama-7b-10k-steps": 10_000,
+    "TinyLlama-1.1B-step-50K-105b": 50_000,
+    "20k": 20_000,
+    "step0": 0,
+    "main": None,
+    "step1.5": None,
+    "step1k5": None,
+    "step2million": None,
+    "step100-to-step200": None,
+}
+
+
+def test_a_name_gives_its_step_or_none():
+    assert {name: tracking.step_in(name) for name in NAMES} == NAMES
+    listed = tracking.checkpoints_of("lab/tiny", "main=143k epoch=2-step=500 best-checkpoint=7")[0]
+    assert listed == {
+        7: "lab/tiny@best-checkpoint",
+        500: "lab/tiny@epoch=2-step=500",
+        143_000: "lab/tiny@main",
+    }
+
+
+def test_no_checkpoint_folder_is_passed_over_in_silence(run):
+    (run / "checkpoint-5").rename(run / "step1k")
+    (run / "checkpoint-20").rename(run / "mine-step0.5k-tokens4B")
+    others = ["best", "checkpoint-100-merged", "checkpoint-final", "epoch-3", "tmp-checkpoint-200"]
+    for name in others:
+        shutil.copytree(run / "checkpoint-100", run / name)
+    (run / "eval_step100").mkdir()
+    found = pga.track(run, **SMALL)
+    assert found.table.step.unique().tolist() == [100, 500, 1000] and not found.failed
+    assert f": {', '.join(others)}. " in found.notes[0]
 
 
 def test_mistakes_stop_the_run_before_any_pass(pga_command, run, passes):
@@ -155,6 +202,81 @@ def test_the_callback_gives_the_track_of_its_own_checkpoints_and_resumes(tmp_pat
     assert resumed.track.summary().step.tolist() == [0, 2, 4]
     assert np.allclose(resumed.track.table.query("step > 0").z, saved.z, atol=0.05)
     assert pga.Track.load(resumed.track.save(tmp_path / "out")).table.equals(resumed.track.table)
+
+
+DATA = [{"input_ids": ids, "labels": ids} for ids in np.arange(192).reshape(16, 12).tolist()]
+
+
+def trained(folder, callbacks, model=None, optimizer=None, **arguments):
+    """Two steps an epoch."""
+    arguments = TrainingArguments(folder, learning_rate=0.01, use_cpu=True, **arguments)
+    data = {"train_dataset": DATA, "eval_dataset": DATA, "processing_class": tiny_tokenizer()}
+    more = {"callbacks": callbacks, "optimizers": (optimizer, None)}
+    trainer = Trainer(model or tiny_model(), arguments, **data, **more)
+    trainer.train()
+    return trainer
+
+
+@pytest.mark.parametrize(
+    ("event", "strategy"),
+    [
+        ("on_step_end", "steps"),
+        ("on_evaluate", "steps"),
+        ("on_save", "epoch"),
+        ("on_epoch_end", "epoch"),
+    ],
+)
+def test_the_last_step_is_scored_however_training_ends(event, strategy, tmp_path):
+    def stop(self, args, state, control, **_):
+        control.should_training_stop = state.global_step >= 4
+
+    callback = pga.PGACallback(every=50, **SMALL)
+    stopper = type("Stopper", (TrainerCallback,), {event: stop})()
+    when = {"eval_strategy": strategy, "save_strategy": strategy, "eval_steps": 2, "save_steps": 2}
+    worst = {"metric_for_best_model": "loss", "greater_is_better": True}
+    trainer = trained(
+        tmp_path, [callback, stopper], max_steps=20, load_best_model_at_end=True, **when, **worst
+    )
+    trainer.evaluate()
+    assert trainer.state.best_global_step == 2
+    assert [entry["step"] for entry in callback.history] == [0, 4]
+    last = pga.measure(tmp_path / "checkpoint-4", **SMALL).table.z
+    assert np.allclose(callback.track.table.query("step == 4").z, last, atol=0.01)
+
+
+class Averaging(torch.optim.SGD):
+    """Swaps its weights as the schedule-free optimisers do: by a step that rounds."""
+
+    def _swap(self, training, factor):
+        for group in self.param_groups:
+            if group.get("train_mode", True) != training:
+                for weight in group["params"]:
+                    weight.data.mul_(factor if weight.ndim == 2 else 1 / factor)
+            group["train_mode"] = training
+
+    def eval(self):
+        self._swap(False, 1.7)
+
+    def train(self):
+        self._swap(True, 1 / 1.7)
+
+
+def test_a_schedule_free_run_is_scored_at_its_evaluation_weights_and_is_unchanged(tmp_path):
+    def run(*callbacks):
+        model = tiny_model()
+        optimizer = Averaging(model.parameters(), lr=0.01)
+        trained(tmp_path, list(callbacks), model, optimizer, max_steps=2, save_strategy="no")
+        return model, optimizer
+
+    callback = pga.PGACallback(every=1, **SMALL)
+    (plain, _), (watched, optimizer) = run(), run(callback)
+    assert all(map(torch.equal, plain.parameters(), watched.parameters()))
+    assert optimizer.param_groups[0]["train_mode"]
+    logged = callback.track.table.query("step == 2").z
+    options = SMALL | {"tokenizer": tiny_tokenizer()}
+    assert not np.allclose(logged, pga.measure(watched, **options).table.z, atol=0.01)
+    optimizer.eval()
+    assert np.allclose(logged, pga.measure(watched, **options).table.z, atol=0.01)
 
 
 EARLY = {"pga/z_layer_0": 1.0, "pga/z_layer_10": 2.0, "pga/min_z": 1.0}

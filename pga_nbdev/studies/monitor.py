@@ -16,16 +16,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import torch
+
+from ..core.errors import PGAError
+from ..core.options import Options
 from ..models.model import Model
 from ..results.result import Profile
+from .arrays import profile_of
 from .measure import _subspace, layers_read_by, prepare_study
 from .track import draw_grid, z_grid
 from ..texts.contexts import context_count
 from ..texts.sources import Texts
-
-from ..core.errors import PGAError
-from ..core.options import Options
-from .arrays import profile_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,11 +61,16 @@ def _live_profile(model: Any, texts: Texts, arguments: Mapping[str, Any]) -> Pro
         run |= {"settings": {} if basis is None else {"readout": "own basis"}}
         return profile_of(layers, _subspace(states, options, basis), options, run)
 
-# %% ../../nbs/studies/07_monitor.ipynb #7edca168
+# %% ../../nbs/studies/07_monitor.ipynb #1ef7beb8
 def _logs(profile: Profile) -> dict[str, float]:
-    z = profile.table.set_index("layer").z.dropna()
-    by_layer = {f"pga/z_layer_{layer}": float(value) for layer, value in z.items()}
-    return by_layer | {"pga/min_z": float(z.min()), "pga/masked_layers": len(profile.masked)}
+    table = profile.table.set_index("layer").filter(["z", "z_low", "z_high"])
+    by_layer = {
+        f"pga/{name}_layer_{layer}": float(value)
+        for name in table
+        for layer, value in table[name].dropna().items()
+    }
+    summary = {"pga/min_z": float(table.z.min()), "pga/masked_layers": len(profile.masked)}
+    return by_layer | summary
 
 
 def monitor(
@@ -140,15 +145,15 @@ from itertools import tee
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from ..models.model import tokenizer_in
-from ..results.result import Profile
-from .track import Track, track_of
-from ..texts.sources import Texts
 from transformers import TrainerCallback
 from transformers.trainer_callback import CallbackHandler
 
 from ..core.errors import PGAError, note
 from ..core.options import Options, whole_number
+from ..models.model import tokenizer_in
+from ..results.result import Profile
+from .track import Track, track_of
+from ..texts.sources import Texts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -159,6 +164,26 @@ def _calling_handler() -> Any:
     while frame and not isinstance(frame.f_locals.get("self"), CallbackHandler):
         frame = frame.f_back
     return frame.f_locals["self"] if frame else None
+
+# %% ../../nbs/studies/07_monitor.ipynb #e661346b
+@contextmanager
+def _evaluation_weights(optimizer: Any) -> Iterator[None]:
+    optimizer = getattr(optimizer, "optimizer", optimizer)  # accelerate's wrapper always has eval
+    if not callable(getattr(optimizer, "eval", None)):
+        yield
+        return
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    copies = [(weight, weight.detach().to("cpu", copy=True)) for weight in weights]
+    training = any(group.get("train_mode") for group in optimizer.param_groups)
+    optimizer.eval()
+    swapped = any(not torch.equal(weight.cpu(), before) for weight, before in copies)
+    try:
+        yield
+    finally:
+        if training or swapped:
+            optimizer.train()
+        for weight, before in copies:
+            weight.data.copy_(before)
 
 # %% ../../nbs/studies/07_monitor.ipynb #23a7031f
 def _track_so_far(
@@ -174,7 +199,7 @@ def _track_so_far(
     table = pd.concat([earlier, track.table], ignore_index=True)
     return replace(track, table=table[track.table.columns])
 
-# %% ../../nbs/studies/07_monitor.ipynb #d99b92ea
+# %% ../../nbs/studies/07_monitor.ipynb #4451f344
 class PGACallback(TrainerCallback):
     """Logs each layer's z, the least z and the number of masked layers during training.
 
@@ -195,16 +220,20 @@ class PGACallback(TrainerCallback):
         self._profiles: dict[int, Profile] = {}
         self._failed: dict[int, str] = {}
 
-    def _profile(self, model: Any, processing_class: Any = None, **_: Any) -> Profile:
+    def _profile(
+        self, model: Any, processing_class: Any = None, optimizer: Any = None, **_: Any
+    ) -> Profile:
         texts = self.texts
         tokenizer = tokenizer_in(processing_class) if self.tokenizer is None else self.tokenizer
         if isinstance(texts, Iterator):  # so that every scoring reads the same ones
             self.texts, texts = tee(texts)
-        return _live_profile(model, texts, self.options | {"tokenizer": tokenizer})
+        with _evaluation_weights(optimizer):
+            return _live_profile(model, texts, self.options | {"tokenizer": tokenizer})
 
     def _score(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         step = state.global_step
-        if not state.is_world_process_zero or (self.history and self.history[-1]["step"] == step):
+        tried = step in self._failed or (self.history and self.history[-1]["step"] == step)
+        if tried or not state.is_world_process_zero:
             return
         try:
             self._profiles[step] = self._profile(**kwargs)
@@ -230,6 +259,18 @@ class PGACallback(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         "Score the model if it is due, or if this was the last step."
         if state.global_step % self.every == 0 or control.should_training_stop:
+            self._score(args, state, control, **kwargs)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        "Score the last step, if another callback has stopped the run."
+        if control.should_training_stop:
+            self._score(args, state, control, **kwargs)
+
+    on_save = on_epoch_end
+
+    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        "The run's closing log is the last call before the best checkpoint is loaded back."
+        if "train_runtime" in (kwargs.get("logs") or ()):
             self._score(args, state, control, **kwargs)
 
     @property
