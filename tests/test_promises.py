@@ -1,175 +1,147 @@
-"""Released names, arguments and flags keep working, and what a release saved keeps opening."""
+"""What the manual shows is there: each name, argument, attribute, column and flag, read from it."""
 
-import json
-import shutil
-from importlib import import_module
-from pathlib import Path
+import ast
+import inspect
+import re
+from dataclasses import fields
+from functools import reduce
 
-import numpy as np
-import pandas as pd
 import pytest
-import surface
-from helpers import ROOT
+import typer
+from helpers import ROOT, SAMPLE
+from recording import RECORDED, RELEASED
 
 import pga_nbdev as pga
-from pga_nbdev.core._aliases import RENAMED
-from pga_nbdev.core.errors import ModelUnavailable
-from pga_nbdev.reproduction.settings import Settings
-from pga_nbdev.models.model import Model
-from pga_nbdev.models.cache import list_cache
-from pga_nbdev.paper import scale
+from pga_nbdev.cli.commands import app
+from pga_nbdev.core.options import Options
 
-RELEASE = ROOT / "tests" / "released" / "0.1.0"
-RELEASED = json.loads((RELEASE / "surface.json").read_text("utf-8"))
-OPTIONS = {"texts": "texts.txt", "n": 24, "min_tokens": 12, "max_tokens": 12, "k": 4, "n_null": 5}
+PAGES = {
+    page.name: page.read_text("utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+}
+MANUAL = "\n".join(PAGES.values())
+BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
+SPANS = re.findall(r"`([^`]+)`", BLOCK.sub("", MANUAL))
+COMMANDS = typer.main.get_group(app).commands
+OPTIONS = {field.name for field in fields(Options)} | {"tokenizer", "basis", "unembedding"}
 
 
-def breaks(old, new):
-    """How a call with the `old` arguments could fail or change its meaning under the `new`."""
+def blocks(language):
+    return [code for kind, code in BLOCK.findall(MANUAL) if kind == language]
 
-    def parsed(arguments):
-        return {
-            argument.lstrip("*").partition("=")[0]: argument.lstrip("*") for argument in arguments
-        }
 
-    def positional(arguments):
-        return list(parsed(argument for argument in arguments if not argument.startswith("*")))
+def rows(page, heading):
+    """The cells of the table rows that follow a heading, up to the next."""
+    section = PAGES[page].split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    found = [line.strip("| ").split(" | ") for line in section.splitlines() if line[:2] == "| "]
+    return [cells for cells in found if "`" in cells[0]]
 
-    before = parsed(old)
-    after = parsed(new)
-    found = [f"{name} is gone" for name in before if name not in after]
-    found += [
-        f"{before[name]} became {now}"
-        for name, now in after.items()
-        if before.get(name, name) not in (name, now)
+
+def resolve(path):
+    return reduce(getattr, path.split("."), pga)
+
+
+def takes(function, keyword):
+    parameters = inspect.signature(function).parameters
+    passes_on = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+    return keyword in parameters or (passes_on and keyword in OPTIONS)
+
+
+def flags_of(command):
+    return {flag: each for each in command.params for flag in each.opts if flag[0] == "-"}
+
+
+def flags_in(text):
+    return set(re.findall(r"(?<![\w-])(--[a-z][a-z-]*|-[a-z]\b)", text))
+
+
+def test_the_names_are_those_of_the_manual():
+    code = " ".join(SPANS + blocks("python"))
+    shown = set(re.findall(r"(?<![\w/-])pga\.(\w+(?:\.\w+)?)", code))
+    assert {"measure", "Diagnosis.load"} <= shown
+    for path in shown:
+        resolve(path)
+    assert set(pga.__all__) <= set(re.findall(r"\w+", code))
+
+
+def test_the_calls_in_examples_fit_their_functions():
+    calls = [
+        node
+        for block in blocks("python")
+        for node in ast.walk(ast.parse(block))
+        if isinstance(node, ast.Call) and re.fullmatch(r"pga\.[\w.]+", ast.unparse(node.func))
     ]
-    optional = parsed(
-        argument for argument in new if "=" in argument or argument.startswith(("**", "..."))
-    )
-    found += [
-        f"{name} is new and required"
-        for name in after
-        if name not in before and name not in optional
-    ]
-    return found + ["the order changed"] * (
-        positional(new)[: len(positional(old))] != positional(old)
-    )
+    assert len(calls) > 20
+    for call in calls:
+        function = resolve(ast.unparse(call.func).removeprefix("pga."))
+        inspect.signature(function).bind_partial(*call.args)
+        for keyword in filter(None, (each.arg for each in call.keywords)):
+            assert takes(function, keyword), ast.unparse(call)
 
 
-@pytest.mark.parametrize(
-    ("new", "broken"),
-    [
-        (["a", "b=1", "*c=2"], False),
-        (["a=0", "b=1", "c=2", "*d=3", "**more"], False),
-        (["a", "b=1"], True),
-        (["a", "b", "*c=2"], True),
-        (["a", "b=5", "*c=2"], True),
-        (["a", "*b=1", "*c=2"], True),
-        (["a", "d=0", "b=1", "*c=2"], True),
-        (["a", "b=1", "*c=2", "*d"], True),
-    ],
-)
-def test_what_counts_as_a_break(new, broken):
-    assert bool(breaks(["a", "b=1", "*c=2"], new)) == broken
+def test_the_keywords_in_the_prose_are_taken():
+    calls = [re.fullmatch(r"(?:pga\.)?(\w+)\((.*)\)", span) for span in SPANS]
+    named = {
+        (call[1], keyword)
+        for call in calls
+        if call and call[1] in pga.__all__
+        for keyword in re.findall(r"(\w+)=", call[2])
+    }
+    assert ("ablate", "components") in named
+    assert [(name, keyword) for name, keyword in named if not takes(resolve(name), keyword)] == []
 
 
-def resolve(name):
-    """A name may have become an alias, so it is looked up as a user would."""
-    module, _, path = name.partition(":")
-    owner, _, member = path.partition(".")
-    thing = getattr(import_module(module), owner)
-    if member and not hasattr(thing, member):
-        return thing.__dataclass_fields__[member]
-    return getattr(thing, member) if member else thing
+def test_results_have_the_attributes_that_the_manual_lists(folder):
+    runs = RELEASED / "0.1.0-statistics-2" / "runs"
+    results = {
+        "Profile": pga.load(runs / "measure-intervals"),
+        "Diagnosis": pga.Diagnosis.load(runs / "diagnose-masked"),
+        "Comparison": pga.Comparison.load(runs / "compare"),
+        "Track": pga.Track.load(runs / "track"),
+    }
+    things = results | {"States": pga.extract(folder, **SAMPLE)}
+    shown = set(re.findall(rf"\b({'|'.join(things)})\.(\w+)", " ".join(SPANS)))
+    # A row or sentence lists the attributes of the kind that it names, or else of every result.
+    for part in re.split(r"\n\||\n\n|\.\s", BLOCK.sub("", PAGES["python.md"])):
+        kinds = re.findall(f"`({'|'.join(things)})`", part)[:1] or results
+        shown |= {(kind, name) for kind in kinds for name in re.findall(r"`\.(\w+)", part)}
+    listed = re.findall(r"`\.(\w+)", PAGES["mechanism.md"])
+    shown |= {("Diagnosis", name) for name in listed} | {("States", "subject")}
+    assert {("States", "hidden"), ("Track", "to_latex"), ("Diagnosis", "plot_writers")} <= shown
+    assert [(kind, name) for kind, name in shown if not hasattr(things[kind], name)] == []
 
 
-def test_every_released_name_argument_and_flag_remains():
-    commands = surface.commands()
-    broken = {}
-    for name, old in RELEASED.items():
-        try:
-            new = surface.arguments(resolve(name)) if ":" in name else commands[name]
-        except (ImportError, AttributeError, KeyError):
-            broken[name] = ["it is gone"]
-            continue
-        if old is not None and (found := breaks(old, new or [])):
-            broken[name] = found
-    assert len(RELEASED) == 625 and broken == {}
+def test_the_analyses_have_the_columns_that_the_manual_lists():
+    """Against the recordings, which `test_recorded.py` holds to the code."""
+    listed = [cells for cells in rows("python.md", "The other analyses") if len(cells) == 4]
+    assert len(listed) >= 6
+    for function, _, columns, _ in listed:
+        name = re.search(r"`(\w+)", function)[1] + "-displacement" * ("displacement" in function)
+        recorded = (RECORDED / f"{name}.txt").read_text("utf-8")
+        header = recorded.split("--format csv\n")[1].splitlines()[0].split(",")
+        assert set(re.findall(r"`(\w+)`", columns)) <= set(header), name
 
 
-def test_no_new_name_is_public_outside_all():
-    """A class in `__all__` may gain members. A new field is an argument, checked above."""
-    promised = tuple(f"{getattr(pga, name).__module__}:{name}." for name in pga.__all__)
-    new = [
-        name
-        for name in surface.names()
-        if name not in RELEASED and not name.startswith(("pga_nbdev:", *promised))
-    ]
-
-    def is_field(name):
-        owner, _, member = name.rpartition(".")
-        return owner in RELEASED and member in getattr(resolve(owner), "__dataclass_fields__", ())
-
-    renamed = [f"{home}:{name}" for home, names in RENAMED.items() for name in names.values()]
-    assert [
-        name for name in new if not is_field(name) and not name.startswith(tuple(renamed))
-    ] == []
+def test_the_commands_in_the_manual_have_their_flags():
+    lines = SPANS + [line for block in blocks("sh") for line in block.splitlines()]
+    shown = [line.split(" #")[0] for line in lines if re.match(r"pga [a-z]", line)]
+    assert len(shown) > 20
+    for line in shown:
+        command = COMMANDS[line.split()[1]]
+        assert flags_in(line) <= {*flags_of(command), "--help"}, line
+    for names, flags, _ in rows("command-line.md", "Options of one command"):
+        for name in re.findall(r"`(\w+)`", names):
+            assert flags_in(flags) <= set(flags_of(COMMANDS[name])), (name, flags)
 
 
-@pytest.fixture
-def release(tmp_path, monkeypatch):
-    """A copy of what the release wrote, as working folder and cache. No model may be loaded."""
-    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "release"))
-    monkeypatch.setenv("PGA_CACHE", str(tmp_path / "release" / "cache"))
-    monkeypatch.setattr(Model, "running", lambda _: pytest.fail("the model was loaded"))
-
-
-@pytest.mark.parametrize(
-    "run", ["bootstrap", "diagnose", "several/first", "several/second", "compare/a", "compare/b"]
-)
-def test_a_released_run_opens_whole(run, tmp_path):
-    folder = RELEASE / "runs" / run
-    profile = pga.load(folder)
-    pd.testing.assert_frame_equal(profile.table, pd.read_csv(folder / "layers.csv"))
-    assert np.allclose(profile.null, pd.read_csv(folder / "null.csv").drop(columns="layer"))
-    stored = json.loads((folder / "run.json").read_text("utf-8"))
-    assert set(stored.pop("notes")) <= set(profile.notes)
-    assert stored.items() <= ({"format_version": 1} | profile.run).items()
-    assert "n = 24" in repr(profile) and len(profile.to_dict()["layers"]) == 3
-    again = pga.load(profile.save(tmp_path / "again"))
-    assert again.table.equals(profile.table) and again.run == profile.run
-
-
-def test_the_released_cache_serves_every_study(release, monkeypatch):
-    assert {"first", "second"} <= {Path(name).name for name in list_cache().model}
-    saved = pga.load("runs/bootstrap")
-    again = pga.measure("first", **OPTIONS, bootstrap=4)
-    assert np.allclose(again.table[["rho", "z"]], saved.table[["rho", "z"]], atol=1e-3)
-    assert all(again.run[key] == saved.run[key] for key in ("fingerprint", "text_hash"))
-    compared = pga.compare("first", "second", **OPTIONS, bootstrap=4)
-    assert np.allclose(
-        compared.table.delta_z, pd.read_csv("runs/compare/comparison.csv").delta_z, atol=1e-3
-    )
-
-    def out_of_reach(_):
-        raise ModelUnavailable("Cannot get the weights.")
-
-    # The Fisher control needs the model. Without it, all that the release gave is still there.
-    monkeypatch.setattr(Model, "running", out_of_reach)
-    diagnosis = pga.diagnose("first", **OPTIONS)
-    behaviour = pd.read_csv("runs/diagnose/behaviour.csv")
-    assert np.allclose(diagnosis.behaviour[behaviour.columns], behaviour, atol=1e-4)
-    assert list(diagnosis.left_out) == ["k = 50", "k = 100", "k = 200", "fisher readout"]  # d = 16
-
-
-def test_released_rows_open_whole_and_stay_finished(release):
-    shutil.rmtree("cache")
-    for analysis in (
-        analysis for analysis in scale.ANALYSES if analysis.name in ("profiles", "corrections")
-    ):
-        written = pd.read_csv(analysis.path(Path("reproduce")))
-        assert (
-            np.array_equal(analysis.read(Path("reproduce")).z, written.z)
-            and written.model.nunique() == 2
-        )
-        assert analysis.unfinished(Settings.load("tiny", "settings.ini"), Path("reproduce")) == []
+@pytest.mark.parametrize("name", ["measure", "diagnose", "compare", "lens"])
+def test_the_shared_options_are_flags_and_keywords_with_their_defaults(name):
+    flags = flags_of(COMMANDS[name])
+    listed = rows("command-line.md", "Options")
+    assert len(listed) > 20
+    for shown, default, *_ in listed:
+        for flag in flags_in(shown):
+            assert flag in flags
+            keyword = flag.lstrip("-").replace("-", "_").replace("no_cache", "cache")
+            assert keyword in ("out", "format") or takes(resolve(name), keyword), keyword
+            if flags[flag].default not in (None, False):
+                assert str(flags[flag].default) in re.split("[`, ]+", default), flag
