@@ -4,11 +4,13 @@
 
 # %% auto #0
 __all__ = ['Rows', 'cache_root', 'context_key', 'CacheFolder', 'cached_rows', 'cached_once', 'shortcut_folder', 'remember_name',
-           'list_cache', 'clear_cache', 'cached_sizes', 'cached_contexts', 'code_version', 'deriving_for', 'versioned']
+           'list_cache', 'clear_cache', 'cached_sizes', 'cached_contexts', 'code_version', 'deriving_for',
+           'content_key', 'derived_folder', 'versioned']
 
-# %% ../../nbs/models/03_cache.ipynb #b8611b3d
+# %% ../../nbs/models/03_cache.ipynb #54cbab03
 import hashlib
 import json
+import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,11 +23,11 @@ import pandas as pd
 import safetensors
 import safetensors.numpy
 from filelock import FileLock, Timeout
-from ..core.hub import cache_home
 
 from ..core.arrays import Array
 from ..core.errors import note
 from ..core.files import write_files, writing_to
+from ..core.hub import cache_home
 
 # %% ../../nbs/models/03_cache.ipynb #19d71c11
 Rows = dict[str, Array]
@@ -44,12 +46,13 @@ def context_key(ids: Sequence[int]) -> str:
 def _content_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
-# %% ../../nbs/models/03_cache.ipynb #a57f375b
+# %% ../../nbs/models/03_cache.ipynb #c6b8fe02
 class CacheFolder:
     "A folder of chunks. Row i of each array in a chunk belongs to key i in its header."
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, read_only: bool = False):
         self.folder = folder
+        self.read_only = read_only
 
     def _discard(self, file: Path) -> None:
         note(f"The cache file {file} is damaged. What it held will be computed again.")
@@ -111,7 +114,7 @@ class CacheFolder:
         finally:
             lock.release()
 
-# %% ../../nbs/models/03_cache.ipynb #48c69401
+# %% ../../nbs/models/03_cache.ipynb #9dd92229
 def cached_rows(
     shelf: CacheFolder | None,
     keys: Sequence[str],
@@ -139,13 +142,14 @@ def cached_rows(
 
     fetch()
     if missing:
-        with shelf.locked() if shelf else nullcontext():
+        store = shelf if shelf and not shelf.read_only else None
+        with store.locked() if store else nullcontext():
             fetch()  # another process may have written while we waited
             for indices, rows in (
                 compute([places[0] for places in missing.values()]) if missing else ()
             ):
-                if shelf:
-                    shelf.write([keys[i] for i in indices], rows)
+                if store:
+                    store.write([keys[i] for i in indices], rows)
                 place([keys[i] for i in indices], rows)
     return result
 
@@ -221,18 +225,18 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+
+from ..core.errors import PGAError
+from ..core.options import Options
 from .checkpoint import Checkpoint
 from ..texts.contexts import Contexts, as_json, choose_contexts
 from ..texts.sources import Texts, copied_source, is_on_disk, read_texts, source_label
 
-from ..core.errors import PGAError
-from ..core.options import Options
-
-# %% ../../nbs/models/03_cache.ipynb #0780abae
+# %% ../../nbs/models/03_cache.ipynb #4a4dbb84
 def _shelf(checkpoint: Checkpoint | None, options: Options, *question: Any) -> CacheFolder | None:
     if checkpoint is None or not options.cache or options.trust_remote_code:
         return None
-    versions = [version(name) for name in ("transformers", "tokenizers", "pga_nbdev")]
+    versions = [version(name) for name in ("transformers", "tokenizers")] + [code_version()]
     return shortcut_folder(
         hashlib.sha256(repr((checkpoint.setup_hash, versions, question)).encode()).hexdigest()[:32]
     )
@@ -319,7 +323,7 @@ def code_version() -> str:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
-# %% ../../nbs/models/03_cache.ipynb #7606da3c
+# %% ../../nbs/models/03_cache.ipynb #f353c8c2
 _analysis_version = ContextVar("analysis_version", default=1)
 
 
@@ -333,7 +337,28 @@ def deriving_for(version: int) -> Iterator[None]:
         _analysis_version.reset(token)
 
 
-def versioned(key: str) -> str:
+def _plain(value: Any) -> str:
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    digest = hashlib.sha256(f"{value.dtype} {value.shape}".encode())
+    for part in value if value.ndim > 2 else [value]:  # a layer at a time, so that little is copied
+        digest.update(np.ascontiguousarray(part).data)
+    return digest.hexdigest()
+
+
+def content_key(*parts: Any) -> str:
+    "A hash of plain data and arrays."
+    return _content_hash(json.dumps(parts, default=_plain).encode())
+
+
+def derived_folder(folder: CacheFolder | None) -> CacheFolder | None:
+    "`folder`, to be read only if it cannot be written. Such a cache still serves its states."
+    if folder is None:
+        return None
+    nearest = next(path for path in (folder.folder, *folder.folder.parents) if path.exists())
+    return CacheFolder(folder.folder, read_only=not os.access(nearest, os.W_OK))
+
+
+def versioned(*key: Any) -> str:
     "The cache key of a derived entry, given the `key` of its inputs."
-    whole = f"{code_version()} {_analysis_version.get()} {key}"
-    return hashlib.sha256(whole.encode()).hexdigest()[:32]
+    return content_key(code_version(), _analysis_version.get(), key)

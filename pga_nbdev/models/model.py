@@ -5,23 +5,16 @@
 # %% auto #0
 __all__ = ['tokenizer_in', 'Model', 'Detached', 'whole_head']
 
-# %% ../../nbs/models/10_model.ipynb #98f3af5b
+# %% ../../nbs/models/10_model.ipynb #cfd323d3
 import copy
 import hashlib
-import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import fields
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from .checkpoint import Checkpoint, repeats_blocks
-from .head import Head
-from .identity import Stored, by_ending, differ, tensors_in, tensors_of
-from ..texts.contexts import Contexts, named_tokenizer
-from ..texts.sources import Texts
 
 from ..core.arrays import Array
 from ..core.errors import ARRAY_ROUTE, PGAError, note
@@ -35,24 +28,170 @@ from pga_nbdev.models.cache import (
     cached_sizes,
     remember_name,
 )
+from .checkpoint import Checkpoint, named_tokenizer, repeats_blocks
+from .head import Head, head_from_arrays, head_to_arrays, read_only
+from .identity import Stored, by_ending, differ, tensors_in, tensors_of
+from ..texts.contexts import Contexts
+from ..texts.sources import Texts
 
 if TYPE_CHECKING:
     from pga_nbdev.models.network import Network
 
-# %% ../../nbs/models/10_model.ipynb #016fcb1c
-_OTHER_DEPTHS = ("decoder_layers", "num_decoder_layers", "num_layers")
+# %% ../../nbs/models/10_model.ipynb #95a6188e
+class _Live:
+    "A model passed as an object."
+
+    def __init__(self, source: Any, options: Options):
+        from pga_nbdev.models.stack import unwrapped
+
+        self.module = module = unwrapped(source)
+        if not hasattr(module, "get_output_embeddings"):
+            raise PGAError(
+                "model must be a hub id, a folder or a Hugging Face model, "
+                f"not {type(module).__name__}."
+            )
+        if options.revision:
+            raise PGAError("A model passed as an object has no revisions. Leave the revision out.")
+        self.config = module.config
+        self.label = module.config.name_or_path or type(module).__name__
+        self.precision = str(module.dtype).removeprefix("torch.")
+        if options.precision not in ("float32", self.precision):
+            note(
+                f"A model passed as an object runs as it is, in {self.precision}, "
+                f"not in {options.precision}."
+            )
+        self.pinned: tuple[list[int], Array] | None = None  # a context, and its last state
+
+    def _hash(self) -> str:
+        digest = hashlib.sha256()
+        for tensor in tensors_of(self.module.state_dict()).values():
+            digest.update(np.ascontiguousarray(tensor.read()).data)
+        return digest.hexdigest()[:32]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self._hash()
+
+    def has_changed(self) -> bool:
+        return "fingerprint" in vars(self) and self._hash() != self.fingerprint
+
+    def check_unchanged(self, network: "Network") -> None:
+        same = not self.has_changed()
+        if same and self.pinned:
+            ids, then = self.pinned
+            now = network.stack.rows([ids])[0][0, -1]
+            tolerance = 0.02 if self.precision in ("float32", "float64") else 0.5
+            same = bool(np.linalg.norm(now - then) <= tolerance * np.linalg.norm(now))
+        if not same:
+            raise PGAError(
+                "The model has changed since these states were extracted. Extract them again."
+            )
+
+# %% ../../nbs/models/10_model.ipynb #b50661ab
+def _tensors(weights: Checkpoint | _Live, loaded: bool = False) -> dict[str, Stored]:
+    "The weights under the names in their files, or under those of the `loaded` model."
+    if isinstance(weights, _Live):
+        return tensors_of(weights.module.state_dict())
+    if loaded:
+        import torch
+
+        from pga_nbdev.models.loading import build, quiet_transformers
+
+        with quiet_transformers():
+            return tensors_of(build(weights, torch.float32, "cpu").state_dict())
+    own = tensors_in(weights.weights)
+    if not weights.base:
+        return own
+    return {f"adapter.{name}": tensor for name, tensor in own.items()} | _tensors(weights.base)
 
 
-def _config_is_enough(checkpoint: Checkpoint) -> bool:
-    "False for an adapter, a model with its own code, and one that may repeat or skip blocks."
-    if checkpoint.base or len(checkpoint._files([])) > 1:
+def _is_adapted(weights: Checkpoint | _Live) -> bool:
+    if isinstance(weights, Checkpoint):
+        return weights.base is not None
+    return any(
+        hasattr(part, "get_base_layer") or hasattr(part, "prompt_encoder")
+        for part in weights.module.modules()
+    )
+
+
+def _equal_tensors(*pair: Checkpoint | _Live) -> bool:
+    if _is_adapted(pair[0]) != _is_adapted(pair[1]):
         return False
-    settings = checkpoint._settings("config.json")
-    text = settings["text_config"] if isinstance(settings.get("text_config"), dict) else settings
-    return not repeats_blocks(text) and not text.get("cross_attention_layers")
+    ours, theirs = map(_tensors, pair)
+    if ours.keys() != theirs.keys():
+        if differ(by_ending(ours), by_ending(theirs)):
+            return False
+        ours, theirs = (_tensors(weights, loaded=True) for weights in pair)
+    if ours.keys() != theirs.keys() or differ(ours, theirs):
+        return False
+    return not any(isinstance(weights, _Live) and weights.has_changed() for weights in pair)
 
+# %% ../../nbs/models/10_model.ipynb #b45846dd
+class _Runnable:
+    "Weights in files or in memory, with the options under which they run."
 
-def _check_causal(config: Any, label: str) -> None:
+    def __init__(self, source: Any, options: Options):
+        self.options = options
+        self.fast_products = True  # without them a checkpoint has torch's layers, with gradients
+        self.checkpoint: Checkpoint | None = None
+        self._weights: Checkpoint | _Live
+        if isinstance(source, str | os.PathLike):
+            self.checkpoint = Checkpoint(source, options.revision, options.trust_remote_code)
+            self._weights, self.precision = self.checkpoint, options.precision
+        else:
+            self._weights = _Live(source, options)
+            self.precision = self._weights.precision
+        self.label = self._weights.label
+        self._network: Network | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        "A hash of the weights."
+        return self._weights.fingerprint
+
+    @cached_property
+    def _home(self) -> str:
+        "The name under which the cache has these weights."
+        if self.checkpoint and not (cache_root() / self.fingerprint).exists():
+            earlier = self.checkpoint._earlier_fingerprint()
+            if earlier and (cache_root() / earlier).exists():
+                return earlier
+        return self.fingerprint
+
+    def cache_folder(self, name: str) -> CacheFolder | None:
+        "This model's cache folder for one kind of result, or None if it is not cached."
+        cached = self.checkpoint and self.options.cache
+        return CacheFolder(cache_root() / self._home / name) if cached else None
+
+    @contextmanager
+    def running(self) -> Iterator["Network"]:
+        "The network, loaded on first use and ready for forward passes."
+        from pga_nbdev.models.loading import load_or_reuse
+        from pga_nbdev.models.network import Network, evaluating
+
+        if isinstance(self._weights, _Live):
+            with evaluating(self._weights.module):
+                self._network = self._network or Network(self._weights.module)
+                self._weights.check_unchanged(self._network)
+                yield self._network
+            return
+        if self._network is None:
+            if self.options.cache:
+                with suppress(PGAError):  # the name is only for the listing
+                    remember_name(self._home, self.label)
+            how = (self.precision, self.options.device, self.fast_products)
+            self._network = load_or_reuse(self._weights, *how)
+        with evaluating(self._network.stack.owner):
+            yield self._network
+        self._weights.check_not_overwritten()
+
+    def unload(self) -> None:
+        "Free the blocks."
+        self._network = None
+
+# %% ../../nbs/models/10_model.ipynb #e0cc1fdf
+def _text_config(config: Any, label: str) -> Any:
+    "The configuration of the language model, which must be causal."
     classes = " ".join(getattr(config, "architectures", None) or [])
     text = config.get_text_config()
     kinds = {
@@ -65,8 +204,109 @@ def _check_causal(config: Any, label: str) -> None:
             f"{label} is {kind}. Subspace PGA needs a causal language model, "
             f"such as GPT-2. {ARRAY_ROUTE}"
         )
+    return text
 
-# %% ../../nbs/models/10_model.ipynb #7ffd8aa8
+
+def _stated_sizes(config: Any) -> dict[str, int]:
+    "The sizes in a configuration. A size is 0 where it is not given, or is in doubt."
+    names = ("num_hidden_layers", "hidden_size", "vocab_size", "max_position_embeddings")
+    stated = {name: getattr(config, name, 0) for name in names}
+    sizes = {name: size if isinstance(size, int) else 0 for name, size in stated.items()}
+    for other in ("decoder_layers", "num_decoder_layers", "num_layers"):
+        if getattr(config, other, None) not in (None, stated["num_hidden_layers"]):
+            sizes["num_hidden_layers"] = 0
+    sizes["positions"] = sizes.pop("max_position_embeddings")
+    return sizes
+
+# %% ../../nbs/models/10_model.ipynb #c7cda492
+def _config_is_enough(checkpoint: Checkpoint) -> bool:
+    if checkpoint.base or checkpoint.code:
+        return False
+    settings = checkpoint.settings()
+    text = settings["text_config"] if isinstance(settings.get("text_config"), dict) else settings
+    return not repeats_blocks(text) and not text.get("cross_attention_layers")
+
+
+def _find_sizes(model: "Model") -> dict[str, int]:
+    def ask_network() -> Rows:
+        with model.running() as network:
+            stack = network.stack
+        if model.checkpoint:  # other models may be loaded before this one runs
+            model.unload()
+        found = {"num_hidden_layers": stack.depth, "hidden_size": stack.width}
+        return {
+            name: np.array(size) for name, size in (found | {"vocab_size": stack.vocab}).items()
+        }
+
+    sizes = cached_sizes(model.checkpoint, model.options, lambda: _stated_sizes(model.config))
+    stated = all(size for name, size in sizes.items() if name != "positions")
+    if model.checkpoint and stated and _config_is_enough(model.checkpoint):
+        return sizes
+    found = cached_once(model.cache_folder("sizes"), "sizes", ask_network)
+    return sizes | {name: int(size) for name, size in found.items()}
+
+# %% ../../nbs/models/10_model.ipynb #91070d93
+_COPIED_NUMBERS = 1 << 26
+
+
+class _WithEnds(_Runnable):
+    "Runnable weights, whose head and embedding can be had without the blocks."
+
+    def __init__(self, source: Any, options: Options):
+        super().__init__(source, options)
+        self._held: dict[str, Any] = {}  # shared with every copy
+        self._ends_are_cached = bool(self.checkpoint) and options.cache
+
+    def _end(self, part: str, read: Callable[["Network"], Rows]) -> Rows:
+        def compute() -> Rows:
+            borrowed = self if self._network or not self._held.get("pinned") else copy.copy(self)
+            with borrowed.running() as network:
+                return read(network)
+
+        # In bfloat16 the model's own head is rounded, and its states were made with that one.
+        name = f"{part}-bfloat16" if self.precision == "bfloat16" else part
+        if not self._ends_are_cached:
+            return cached_once(None, part, compute)
+        folder = CacheFolder(cache_root() / self._home / name, read_only=not self.options.cache)
+        return cached_once(folder, part, compute)
+
+    @property
+    def head(self) -> Head:
+        "The final norm and the unembedding."
+        if "head" not in self._held:
+            stored = self._end("head", lambda network: head_to_arrays(network.head))
+            self._held["head"] = head_from_arrays(stored)
+        head: Head = self._held["head"]
+        return head
+
+    @cached_property
+    def tied(self) -> bool:
+        "Is the unembedding also the input embedding? Kept apart, as the head is slow to read."
+        folder = self.cache_folder("tied")
+        return bool(cached_once(folder, "tied", lambda: {"tied": np.array(self.head.tied)})["tied"])
+
+    def embedding(self) -> Array:
+        "The input embedding, (vocab, d)."
+        if self.tied:
+            return self.head.unembedding
+        rows = self._held.get("embedding")
+        rows = rows or self._end("embedding", lambda network: {"embedding": network.embedding()})
+        return read_only(rows["embedding"])
+
+    def pin(self, ids: list[int], last_state: Array) -> None:
+        "Keep the weights as they are now, when the context `ids` gives `last_state`, and unload."
+        folder = self.cache_folder("embedding")
+        if folder and not self.tied and not folder.held():
+            self.embedding()
+        if isinstance(self._weights, _Live) and not self._weights.pinned:
+            if self.head.unembedding.size <= _COPIED_NUMBERS:
+                self._held["embedding"] = {"embedding": self.embedding()}
+            _ = self.fingerprint
+            self._weights.pinned = (list(ids), last_state.copy())
+        self._held["pinned"] = True
+        self.unload()
+
+# %% ../../nbs/models/10_model.ipynb #1c1e553f
 def tokenizer_in(given: Any) -> Any:
     "The tokenizer itself, or the one inside a multimodal model's processor, or None."
     if hasattr(given, "encode") and hasattr(given, "get_vocab"):
@@ -78,96 +318,60 @@ def tokenizer_in(given: Any) -> Any:
     return inner
 
 
-def _head_arrays(head: Head) -> Rows:
-    values = {field.name: getattr(head, field.name) for field in fields(head)}
-    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    settings = json.dumps({name: value for name, value in values.items() if name not in arrays})
-    return arrays | {"settings": np.frombuffer(settings.encode(), np.uint8)}
-
-# %% ../../nbs/models/10_model.ipynb #e39b9b6c
-class Model:
-    "A model to measure, with the options under which it runs."
-
-    _tokenizer_name: str | None = None  # of a tokenizer that was given in place of the model's own
-
-    def __init__(self, model: Any, options: Options, tokenizer: Any = None):
-        self.options = options
-        self.fast_products = (
-            True  # without them, a checkpoint runs on torch's own layers, which have gradients
+def _given_tokenizer(given: Any, options: Options) -> tuple[Any, str | None]:
+    "The tokenizer, and its name for a run's record."
+    if given is None:
+        return None, None
+    if isinstance(given, str | os.PathLike):
+        return tokenizer_in(named_tokenizer(given, options.trust_remote_code)), os.fspath(given)
+    if (tokenizer := tokenizer_in(given)) is None:
+        raise PGAError(
+            "tokenizer must be a hub id, a folder, or a Hugging Face tokenizer or processor, "
+            f"not {type(given).__name__}."
         )
-        if isinstance(tokenizer, str | os.PathLike):
-            self._tokenizer_name = os.fspath(tokenizer)
-            tokenizer = named_tokenizer(tokenizer, options.trust_remote_code)
-        elif tokenizer is not None:
-            self._tokenizer_name = getattr(tokenizer, "name_or_path", "") or "an object"
-        self._tokenizer = tokenizer_in(tokenizer)
-        self._network: Network | None = None
-        self.checkpoint: Checkpoint | None = None
-        if tokenizer is not None and self._tokenizer is None:
-            raise PGAError(
-                "tokenizer must be a hub id, a folder, or a Hugging Face tokenizer or processor, "
-                f"not {type(tokenizer).__name__}."
-            )
-        if isinstance(model, str | os.PathLike):
-            self.checkpoint = Checkpoint(model, options.revision, options.trust_remote_code)
-            self.label = self.checkpoint.label
-            self.precision = options.precision
-            return
-        from pga_nbdev.models.stack import unwrapped
+    return tokenizer, getattr(given, "name_or_path", "") or "an object"
 
-        self._model = model = unwrapped(model)
-        if not hasattr(model, "get_output_embeddings"):
+# %% ../../nbs/models/10_model.ipynb #f0d23de5
+def _check_contexts(contexts: Contexts, label: str, positions: int, vocab: int) -> None:
+    if 0 < positions < (longest := max(map(len, contexts.ids))):
+        raise PGAError(
+            f"{label} has {positions} positions, and a context has {longest} tokens. "
+            f"Use --max-tokens {positions}."
+        )
+    for ids, index in zip(contexts.ids, contexts.text_index, strict=True):
+        if not 0 <= min(ids) <= max(ids) < vocab:
             raise PGAError(
-                "model must be a hub id, a folder or a Hugging Face model, "
-                f"not {type(model).__name__}."
-            )
-        if options.revision:
-            raise PGAError("A model passed as an object has no revisions. Leave the revision out.")
-        self.label = model.config.name_or_path or type(model).__name__
-        self.precision = str(model.dtype).removeprefix("torch.")
-        if options.precision not in ("float32", self.precision):
-            note(
-                f"A model passed as an object runs as it is, in {self.precision}, "
-                f"not in {options.precision}."
+                f"Text {index + 1} has token ids outside 0 to {vocab - 1}, the vocabulary of "
+                f"{label}. Use the model's own tokenizer."
             )
 
-    @cached_property
+
+_TIED = "The input and output embeddings are tied, which can inflate the z of early layers."
+_OTHER_EOS = "The tokenizer's EOS is not the model's. Check that it is this model's tokenizer."
+
+# %% ../../nbs/models/10_model.ipynb #076919fd
+class Model(_WithEnds):
+    "A hub id, a folder or a loaded model, which can be named, sized and run."
+
+    def __init__(self, source: Any, options: Options, tokenizer: Any = None):
+        self._tokenizer, self.tokenizer_name = _given_tokenizer(tokenizer, options)
+        super().__init__(source, options)
+
+    def with_options(self, options: Options) -> Self:
+        "An unloaded copy, for the same weights at the same precision, under other options."
+        other = copy.copy(self)
+        other.options = options
+        other.unload()
+        return other
+
+    @property
     def config(self) -> Any:
         "The configuration of the language model."
-        config = self.checkpoint.config if self.checkpoint else self._model.config
-        _check_causal(config, self.label)
-        return config.get_text_config()
-
-    def _stated_sizes(self) -> dict[str, int]:
-        "The sizes in the configuration. A size is 0 where it is not given, or is in doubt."
-        names = ("num_hidden_layers", "hidden_size", "vocab_size", "max_position_embeddings")
-        values = [getattr(self.config, name, 0) for name in names]
-        sizes = {
-            name: value if isinstance(value, int) else 0
-            for name, value in zip(names, values, strict=True)
-        }
-        if any(getattr(self.config, name, None) not in (None, values[0]) for name in _OTHER_DEPTHS):
-            sizes["num_hidden_layers"] = 0
-        sizes["positions"] = sizes.pop("max_position_embeddings")
-        return sizes
-
-    def _true_sizes(self) -> Rows:
-        with self.running() as adapter:
-            sizes = {"num_hidden_layers": adapter.stack.depth, "hidden_size": adapter.stack.width}
-            sizes["vocab_size"] = adapter.stack.vocab
-        if self.checkpoint:  # other models may be loaded before this one runs
-            self.unload()
-        return {name: np.array(size) for name, size in sizes.items()}
+        return _text_config(self._weights.config, self.label)
 
     @cached_property
     def _sizes(self) -> dict[str, int]:
-        checkpoint = self.checkpoint
-        sizes = cached_sizes(checkpoint, self.options, self._stated_sizes)
-        stated = all(size for name, size in sizes.items() if name != "positions")
-        if checkpoint and stated and _config_is_enough(checkpoint):
-            return sizes
-        found = cached_once(self.cache_folder("sizes"), "sizes", self._true_sizes)
-        return sizes | {name: int(size) for name, size in found.items()}
+        return _find_sizes(self)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -177,264 +381,55 @@ class Model:
     @property
     def tokenizer(self) -> Any:
         "The tokenizer that was passed, else the checkpoint's, else None."
-        return (
-            self.checkpoint.tokenizer
-            if self._tokenizer is None and self.checkpoint
-            else self._tokenizer
-        )
+        if self._tokenizer is None and self.checkpoint:
+            return self.checkpoint.tokenizer
+        return self._tokenizer
 
     def contexts(self, texts: Texts) -> Contexts:
         "The contexts that this model's tokenizer and options make of `texts`."
         owner = self.checkpoint if self._tokenizer is None else None
         return cached_contexts(owner, self.options, texts, lambda: self.tokenizer)
 
+    def check(self, contexts: Contexts) -> None:
+        "Refuse contexts that the model cannot read."
+        _check_contexts(contexts, self.label, self._sizes["positions"], self._sizes["vocab_size"])
+
     def cautions(self) -> list[str]:
         "What a reader of this model's results should know."
-        notes = []
-        if self.tied:
-            notes.append(
-                "The input and output embeddings are tied, which can inflate the z of early layers."
-            )
+        notes = [_TIED] if self.tied else []
         if self._tokenizer is not None:
             ends = np.ravel(getattr(self.config, "eos_token_id", None) or 0).tolist()
             if self._tokenizer.eos_token_id not in (None, *ends):
-                notes.append(
-                    "The tokenizer's EOS is not the model's. "
-                    "Check that it is this model's tokenizer."
-                )
+                notes.append(_OTHER_EOS)
         return notes
 
-    @cached_property
-    def fingerprint(self) -> str:
-        "A hash of the weights."
-        if self.checkpoint:
-            return self.checkpoint.fingerprint
-        digest = hashlib.sha256()
-        for tensor in self._tensors().values():
-            digest.update(np.ascontiguousarray(tensor.read()).data)
-        return digest.hexdigest()[:32]
-
-    def _tensors(self, loaded: bool = False) -> dict[str, Stored]:
-        "The weights under the names in their files, or under those of the `loaded` model."
-        if not self.checkpoint:
-            return tensors_of(self._model.state_dict())
-        if loaded:
-            import torch
-
-            from pga_nbdev.models.loading import build, quiet_transformers
-
-            with quiet_transformers():
-                return tensors_of(build(self.checkpoint, torch.float32, "cpu").state_dict())
-        found: dict[str, Stored] = {}
-        part: Checkpoint | None = self.checkpoint
-        while part:  # an adapter, then its base
-            found = {f"adapter.{name}": tensor for name, tensor in found.items()} | tensors_in(
-                part.weights
-            )
-            part = part.base
-        return found
-
-    def _is_adapted(self) -> bool:
-        if self.checkpoint:
-            return self.checkpoint.base is not None
-        return any(
-            hasattr(part, "get_base_layer") or hasattr(part, "prompt_encoder")
-            for part in self._model.modules()
-        )
-
-    def _same_weights(self, other: "Model") -> bool:
+    def same_weights(self, other: "Model") -> bool:
         "Do the two hold equal tensors, in files or in memory? Where they differ, little is read."
-        hashed = [
-            vars(subject.checkpoint or subject).get("fingerprint") for subject in (self, other)
-        ]
-        if hashed[0] and hashed[0] == hashed[1]:  # hashing just for this would read every file
+        ours, theirs = (vars(model._weights).get("fingerprint") for model in (self, other))
+        if ours and ours == theirs:  # hashing just for this would read every file
             return True
-        if self._is_adapted() != other._is_adapted() or self.shape != other.shape:
-            return False
-        ours, theirs = (subject._tensors() for subject in (self, other))
-        if ours.keys() != theirs.keys():
-            if differ(by_ending(ours), by_ending(theirs)):
-                return False
-            # Files name, split and repeat their tensors in several ways, and loading undoes that.
-            ours, theirs = (subject._tensors(loaded=True) for subject in (self, other))
-        return ours.keys() == theirs.keys() and not differ(ours, theirs)
+        return self.shape == other.shape and _equal_tensors(self._weights, other._weights)
 
-    def check(self, contexts: Contexts) -> None:
-        "Refuse contexts that the model cannot read."
-        longest = max(map(len, contexts.ids))
-        limit = self._sizes["positions"]
-        vocab = self._sizes["vocab_size"]
-        if 0 < limit < longest:
-            raise PGAError(
-                f"{self.label} has {limit} positions, and a context has {longest} tokens. "
-                f"Use --max-tokens {limit}."
-            )
-        for ids, index in zip(contexts.ids, contexts.text_index, strict=True):
-            if not 0 <= min(ids) <= max(ids) < vocab:
-                raise PGAError(
-                    f"Text {index + 1} has token ids outside 0 to {vocab - 1}, the vocabulary of "
-                    f"{self.label}. Use the model's own tokenizer."
-                )
+    _same_weights = same_weights  # GOING
+    _tokenizer_name = property(lambda self: self.tokenizer_name)  # GOING
 
-    @cached_property
-    def _home(self) -> str:
-        "The name of this model's cache folder."
-        if self.checkpoint and not (cache_root() / self.fingerprint).exists():
-            earlier = self.checkpoint._earlier_fingerprint()
-            if earlier and (cache_root() / earlier).exists():
-                return earlier
-        return self.fingerprint
+# %% ../../nbs/models/10_model.ipynb #1b80f229
+class Detached:  # GOING
+    checkpoint = tokenizer = _tokenizer_name = None
+    fingerprint = ""
 
-    def cache_folder(self, name: str) -> CacheFolder | None:
-        "This model's cache folder for one kind of result, or None if it is not cached."
-        return (
-            CacheFolder(cache_root() / self._home / name)
-            if self.checkpoint and self.options.cache
-            else None
+    def __init__(self, states: Any):
+        self.states = states
+        vars(self).update(
+            {n: getattr(states.origin, n) for n in ("label", "precision", "tied", "options")}
         )
+        self.embedding, self.running = states.embedding, states.running
+        self.cautions = lambda: list(states.origin.cautions)
+        self.cache_folder = lambda name: None
+        self._same_weights = lambda other: False
 
-    def _verify(self) -> None:
-        "Loaded weights can be a view of their file, so refuse one that was written over."
-        if self.checkpoint and self.checkpoint._overwritten():
-            self.checkpoint._verify()
-
-    @contextmanager
-    def running(self) -> Iterator["Network"]:
-        "The model, loaded on first use and ready for forward passes."
-        from pga_nbdev.models.network import Network, evaluating
-
-        from pga_nbdev.models.loading import load_or_reuse
-
-        if self.checkpoint and self._network is None:
-            if self.options.cache:
-                remember_name(self._home, self.label)
-            how = (self.precision, self.options.device, self.fast_products)
-            self._network = load_or_reuse(self.checkpoint, *how)
-        with evaluating(self._network.stack.owner if self._network else self._model):
-            self._network = self._network or Network(self._model)
-            yield self._network
-        self._verify()
-
-    def unload(self) -> None:
-        "Free the blocks."
-        self._network = None
-
-    def _weights(self, part: str) -> Rows:
-        def read() -> Rows:
-            with self.running() as adapter:
-                return (
-                    _head_arrays(adapter.head)
-                    if part == "head"
-                    else {"embedding": adapter.embedding()}
-                )
-
-        # In bfloat16 the model's own head is rounded, and its states were made with that one.
-        return cached_once(
-            self.cache_folder(f"{part}-bfloat16" if self.precision == "bfloat16" else part),
-            part,
-            read,
-        )
-
-    @cached_property
-    def head(self) -> Head:
-        "The final norm and the unembedding."
-        arrays = self._weights("head")
-        settings = json.loads(arrays.pop("settings").tobytes())
-        return Head(**(arrays | settings))
-
-    @cached_property
-    def tied(self) -> bool:
-        "Is the unembedding also the input embedding? Kept apart, as the head is slow to read."
-        return bool(
-            cached_once(
-                self.cache_folder("tied"), "tied", lambda: {"tied": np.array(self.head.tied)}
-            )["tied"]
-        )
-
-    def embedding(self) -> Array:
-        "The input embedding, (vocab, d)."
-        return self.head.unembedding if self.head.tied else self._weights("embedding")["embedding"]
-
-# %% ../../nbs/models/10_model.ipynb #b3161d9b
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import cached_property, partial
-from typing import Any, NoReturn, Self
-
-import numpy as np
-from .head import Head
-
-from ..core.arrays import Array
-from ..core.errors import PGAError
-from ..core.options import Options
-
-# %% ../../nbs/models/10_model.ipynb #1b5b4843
-class Detached(Model):
-    "What is known of a model that is not at hand."
-
-    def __init__(self, shape: tuple[int, int], unembedding: Array | None = None):
-        self.label = "States"
-        self.precision = ""
-        self.options = Options(device="cpu", cache=False)
-        self.checkpoint = self._tokenizer = self._network = None
-        self.has_norm = False  # an unembedding alone gives no final norm, bias or scale
-        self._shape = shape
-        self._head: Head | Callable[[], Head] | None = None
-        self.tied = False
-        self.fingerprint = ""
-        if unembedding is not None:
-            zeros = np.zeros(shape[1], np.float32)
-            self._head = Head(
-                unembedding, np.zeros(len(unembedding), np.float32), zeros + 1, zeros, "none"
-            )
-
-    @classmethod
-    def of(cls, subject: Model) -> Self:
-        "What remains of `subject`: no blocks, and a checkpoint's head stays in the cache."
-        detached = cls(subject.shape)
-        vars(detached).update(
-            {name: getattr(subject, name) for name in ("label", "precision", "options", "tied")}
-        )
-        detached._tokenizer_name = subject._tokenizer_name
-        detached.has_norm = True
-        detached._head = partial(getattr, subject, "head") if subject.checkpoint else subject.head
-        return detached
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        "L + 1 and d."
-        return self._shape
-
-    @cached_property
-    def head(self) -> Head:
-        "The unembedding, and the final norm where it is known."
-        if self._head is None:
-            raise PGAError(
-                "These states come with no unembedding. Give unembedding= (vocab, d), or a basis=."
-            )
-        return self._head() if callable(self._head) else self._head
-
-    def embedding(self) -> Array:
-        "The input embedding, if it is the unembedding."
-        return self.head.unembedding if self.tied else _needs("the model's input embedding")
-
-    def running(self) -> AbstractContextManager[Any]:  # type: ignore[override]
-        "There is nothing to run."
-        _needs("forward passes through the model")
-
-    def _same_weights(self, other: Model) -> bool:
-        "Unknown, and so not claimed."
-        return False
+    head = property(lambda self: self.states.head)
 
 
-def _needs(what: str) -> NoReturn:
-    raise PGAError(
-        f"This needs {what}, and these states come without it. Pass the model in their place."
-    )
-
-
-def whole_head(subject: Model) -> Head:
-    "The head, for work that needs the model's own predictions or its final norm."
-    if isinstance(subject, Detached) and not subject.has_norm:
-        _needs("the model's final norm and head")
-    return subject.head
+def whole_head(subject: Any) -> Any:  # GOING
+    return subject.states.whole_head() if isinstance(subject, Detached) else subject.head
