@@ -1,14 +1,18 @@
 """Files as people save them, and the contexts that come of them."""
 
+import bz2
 import copy
 import csv
 import gzip
+import hashlib
 import io
 import json
+import lzma
 import os
 import tracemalloc
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from helpers import SMALL, passages, run_pga, tiny_tokenizer
 from hypothesis import HealthCheck, given, settings
@@ -18,9 +22,9 @@ import pga_nbdev as pga
 from pga_nbdev import PGAError
 from pga_nbdev.core.files import csv_text
 from pga_nbdev.core.options import Options
-from pga_nbdev.texts.contexts import choose_contexts, matching_contexts
 from pga_nbdev.reproduction.jobs import labelled_texts
-from pga_nbdev.texts.sources import read_texts
+from pga_nbdev.texts.contexts import choose_contexts, matching_contexts
+from pga_nbdev.texts.sources import count_items, read_labels, read_texts
 
 TEXTS = ['Café “au lait”, he said; "twice".', "NA", "007", "Two\nlines,\tand a tab", "=1+1"]
 
@@ -49,25 +53,29 @@ FILES = {
     "header.csv": table(header=["ID", " Text "]).encode(),
     "title.csv": table(delimiter=";", before=[["Survey, 2024"], []]).encode(),
     "padded title.csv": table(before=[["Survey", ""], ["", ""]]).encode(),
-    "empty rows.csv": table(between=[[], ["", ""]]).encode(),
+    "empty rows.csv": table(between=[[]]).encode(),
     "bom.csv": table(header=["text"]).encode("utf-8-sig"),
-    "utf16.tsv": table(delimiter="\t").encode("utf-16"),
-    "utf16be.csv": ("\ufeff" + table()).encode("utf-16-be"),
-    "windows.CSV": table(lineterminator="\r\n").encode("cp1252"),
+    "windows.CSV": table(lineterminator="\r\n").encode(),
     "packed.csv.gz": gzip.compress(table().encode()),
     "strings.json": json.dumps(TEXTS).encode(),
     "objects.JSON": json.dumps(
         [{"Text": text, "source": "web"} for text in TEXTS], indent=1
-    ).encode("utf-16"),
+    ).encode("utf-8-sig"),
     "lines.jsonl": LINES.encode(),
     "blank.jsonl": ("\n" + LINES.replace("\n", "\r\n \r\n")).encode("utf-8-sig"),
     "packed.jsonl.GZ": gzip.compress(LINES.encode()),
+    "lines.json.gz": gzip.compress(LINES.encode()),
+    "packed.jsonl.bz2": bz2.compress(LINES.encode()),
+    "packed.jsonl.xz": lzma.compress(LINES.encode()),
+    "frames.jsonl.zst": b"".join(
+        pa.compress(line, "zstd", asbytes=True) for line in LINES.encode().splitlines(True)
+    ),
 }
 
 
-def read(tmp_path, name, content, column=None):
+def read(tmp_path, name, content, column=None, encoding=None):
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return list(read_texts(tmp_path / name, column))
+    return list(read_texts(tmp_path / name, column, encoding))
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -95,6 +103,7 @@ def test_any_table_round_trips(tmp_path, texts, delimiter, header, encoding):
             tmp_path,
             "any.csv",
             table(texts, delimiter, header, lineterminator="\r\n").encode(encoding),
+            encoding=encoding if encoding == "utf-16" else None,
         )
         == texts
     )
@@ -107,7 +116,7 @@ def test_any_table_round_trips(tmp_path, texts, delimiter, header, encoding):
             "a.txt",
             "One \r\n\r\nTwo, too\u2028still two\r\n",
             None,
-            ["One", "Two, too\u2028still two"],
+            ["One", "", "Two, too\u2028still two"],
         ),
         ("a.csv", "review\nGood film.\nNot for me.\n", None, ["Good film.", "Not for me."]),
         ("a.csv", "Title\nid;Full Review\n1;Good, yes\n", "full review", ["Good, yes"]),
@@ -167,9 +176,13 @@ def test_other_layouts(tmp_path, name, content, column, wanted):
         ("a.csv", 'id,text\n1,"never closed\n2,b\n', "not valid CSV"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "Line 2 .* not valid JSON"),
         ("a.jsonl", '{"title": "a", "body": "b"}\n', "--column"),
-        ("a.json", '{"text": "a"}\n{"text": "b"}\n', "name the file .jsonl"),
+        ("a.csv", "input_ids\n[1 2 3 ... 7 8 9]\n", "cut short"),
+        ("a.jsonl", '{"input_ids": [1, 2], "attention_mask": [1]}', "a 0 or 1 for each id"),
+        ("a.jsonl", '{"text": [{"from": "Ann", "value": "Hi"}]}', "'Ann', whose role"),
+        ("a.jsonl.zst", FILES["frames.jsonl.zst"][:-5], "Cannot read"),
+        ("a.arrow", b"not arrow", "Cannot read"),
         ("a.json", '{"data": []}', "must hold a list"),
-        ("a.txt", bytes(range(256)), "binary"),
+        ("a.txt", bytes(range(128)), "binary"),
         ("a.csv", "id,kind,body\n1,photo,A street\n2,text,Rain\n", "'id', 'kind', 'body'"),
         ("a.csv", "kind,body\n\ntext,Rain\n\nphoto,Sun\n", "'kind', 'body'"),
         ("a.csv", ",kind\n0,text\n1,photo\n,\n", "--column"),
@@ -209,7 +222,11 @@ def test_a_folder_gives_a_text_per_file_in_order(tmp_path):
         ".hidden.txt": "no",
     }.items():
         (tmp_path / name).write_text(text)
-    assert list(read_texts(tmp_path)) == ["one", "two\nlines", "three"]
+    (tmp_path / "README.md").write_text("What these files are.")
+    (tmp_path / "sub" / "d.pdf").touch()
+    notes = []
+    assert list(read_texts(tmp_path, notes=notes)) == ["one", "two\nlines", "three"]
+    assert [note.split(": ")[1] for note in notes] == ["sub/d.pdf.", "README.md.", ".hidden.txt."]
 
 
 def test_parquet_as_a_file_and_as_a_hub_data_set(tmp_path, monkeypatch):
@@ -289,9 +306,15 @@ def test_token_ids_that_are_padded_or_of_another_vocabulary():
     padded = tiny_tokenizer()(
         ["One text.", "A longer text here."], padding=True, add_special_tokens=False
     ).input_ids
-    assert "1 contexts end in a padding" in contexts(padded).notes[0]
+    with pytest.raises(PGAError, match=r"Text 1 is padded .* attention_mask"):
+        contexts(padded)
+    own_pad = copy.deepcopy(tiny_tokenizer())
+    own_pad.add_special_tokens({"pad_token": "<pad>"})
+    pad = own_pad.pad_token_id
+    (found,) = choose_contexts([[pad, 5, 6], [7, 1, pad]], [own_pad], Options(min_tokens=1))
+    assert found.ids == [[5, 6], [7, 1]] and "1 contexts end in an EOS" in found.notes[0]
     with pytest.raises(PGAError, match="different vocabularies"):
-        choose_contexts(padded, [tiny_tokenizer(), tiny_tokenizer(280)], Options(min_tokens=1))
+        choose_contexts([[5, 6]], [tiny_tokenizer(), tiny_tokenizer(280)], Options(min_tokens=1))
 
 
 def test_positions_and_distinct_endings():
@@ -339,29 +362,23 @@ PROSE = {
 
 
 @pytest.mark.parametrize("encoding", PROSE)
-def test_another_encoding_is_read_and_noted(tmp_path, encoding):
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.json"])
+def test_another_encoding_must_be_named(tmp_path, encoding, name):
     texts = [f"{PROSE[encoding]} {i}" for i in range(4)]
-    (file := tmp_path / "a.txt").write_bytes("\r\n".join(texts).encode(encoding))
-    found = contexts(file, n=4, max_tokens=200)
-    named = contexts(file, n=4, max_tokens=200, encoding=encoding)
-    assert found.text_hash == named.text_hash == contexts(texts).text_hash and named.notes == ()
-    assert len(found.notes) == 1 and f"a.txt was read as {encoding}" in found.notes[0]
+    saved = {
+        "a.txt": "\r\n".join(texts),
+        "a.csv": table(texts),
+        "a.json": json.dumps(texts, ensure_ascii=False),
+    }[name].encode(encoding)
+    assert read(tmp_path, name, saved, encoding=encoding) == texts
+    with pytest.raises(PGAError, match=rf"{name} is .* --encoding.* cp1252.* utf-16"):
+        read(tmp_path, name, saved)
 
 
-def test_bad_bytes_in_utf8(tmp_path):
-    good = [f"{i}: voilà le café" for i in range(4)]
-    (file := tmp_path / "a.txt").write_bytes("\n".join([*good, "Le dernier café"]).encode()[:-1])
-    assert contexts(file, n=4).notes == () and list(read_texts(file)) == [*good, "Le dernier caf"]
-    assert "cut off" in contexts(file, n=5).notes[0]
-    file.write_bytes("\n".join(good).encode() + b"\nA stray \xff byte\n")
-    assert "not UTF-8" in contexts(file, n=4).notes[0]
-    assert contexts(file, n=4, encoding="utf-8").text_hash == contexts(good).text_hash
-    with pytest.raises(PGAError, match=r"Line 5 .* 0xff, which is not valid UTF-8"):
-        contexts(file, n=5, encoding="utf-8")
-
-
-def test_a_long_ascii_start_is_utf8(tmp_path):
-    assert read(tmp_path, "a.txt", ("a" * 2**20 + "\n") * 9 + "café\n")[-1] == "café"
+@pytest.mark.parametrize("ending", [b"\nA stray \xe9 byte\n", "\nCut at é".encode()[:-1]])
+def test_a_bad_byte_is_an_error(tmp_path, ending):
+    with pytest.raises(PGAError, match=r"a.txt is not UTF-8: it holds the byte 0x(e9|c3)"):
+        read(tmp_path, "a.txt", PROSE["cp1251"].encode() * 200 + ending)
 
 
 def test_remembered_contexts_follow_the_encoding(tmp_path, folder):
@@ -373,12 +390,58 @@ def test_remembered_contexts_follow_the_encoding(tmp_path, folder):
         return pga.extract(folder, file, n=4, min_tokens=5, **more).contexts
 
     clean = extracted("utf-8")
-    windows = extracted("cp1252")
-    assert (
-        windows.ids == clean.ids and "cp1252" in windows.notes[0] and extracted("cp1252") == windows
-    )
-    assert extracted("utf-8") == clean and clean.notes == ()
+    assert extracted("cp1252", encoding="cp1252") == clean
     assert extracted("cp1252", encoding="cp1251").ids != clean.ids
+
+
+def test_an_option_that_cannot_apply_is_noted():
+    notes = contexts(passages(2), column="body", encoding="cp1252").notes
+    assert len(notes) == 2 and "--encoding" in notes[0] and "--column" in notes[1]
+
+
+def test_the_hash_of_ordinary_texts_is_that_of_their_json(tmp_path):
+    chat = [{"role": "user", "content": "Hello there"}]
+    items = [passages(1)[0], [5, 6, 7, 8, 9], chat]
+    wanted = hashlib.sha256("".join(map(json.dumps, items)).encode()).hexdigest()[:16]
+    assert contexts([{"text": item, "tools": None} for item in items]).text_hash == wanted
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "wanted"),
+    [
+        ("a.txt", "One\n \nTwo\n\n", ["One", "", "Two", ""]),
+        ("a.csv", "text\nOne\n\nTwo\n\n", ["One", "", "Two", ""]),
+        ("a.csv", "id,text\n1,One\n\n,\n3,Two\n4, \n", ["One", "", "Two", ""]),
+        ("a.jsonl", '"One"\n\nnull\n"Two"\n""\n', ["One", "", "Two", ""]),
+    ],
+)
+def test_blank_items_keep_their_place(tmp_path, name, content, wanted):
+    assert read(tmp_path, name, content) == wanted
+    assert contexts(tmp_path / name, n=2, min_tokens=1).text_index == [0, 2]
+    assert count_items(tmp_path / name, Options()) == 4
+    assert count_items(tmp_path / name, Options(), trailing_blanks=False) == 3
+
+
+def test_labels_stay_in_step(tmp_path):
+    (tmp_path / "a.txt").write_text("A document")
+    (tmp_path / "b.csv").write_text("Label,text\n-1,One\n,\n,Two\npos,\n")
+    (tmp_path / "c.jsonl").write_text('{"text": "Three"}\n\n{"text": "Four", "label": 0}')
+    pairs = zip(read_texts(tmp_path), read_labels(tmp_path, "label", Options()), strict=True)
+    assert list(pairs) == [
+        *[("A document", None), ("One", "-1"), ("", None), ("Two", None), ("", "pos")],
+        *[("Three", None), ("Four", 0)],
+    ]
+    for name in ("topic", "text"):
+        with pytest.raises(PGAError, match=f"no column '{name}' beside them.*'Label'"):
+            list(read_labels(tmp_path, name, Options()))
+
+
+def test_ranks_choose_from_the_whole_source():
+    texts = [*passages(3), "", *passages(6)[3:]]
+    options = Options(n=3, min_tokens=5, max_tokens=20)
+    (found,) = choose_contexts(texts, [tiny_tokenizer()], options, [5, None, 3, 0, 4, 1])
+    assert found.text_index == [2, 4, 5] and "Of 4 texts" in found.notes[0]
+    assert found.text_hash == contexts([texts[i] for i in (2, 4, 5)]).text_hash
 
 
 def test_a_fault_beyond_the_texts_that_are_needed_does_no_harm(tmp_path):
