@@ -13,7 +13,7 @@ import pytest
 from helpers import FLAGS, ROOT
 
 import pga_nbdev as pga
-from pga_nbdev.core.options import CHOICES, Options
+from pga_nbdev.core.options import Options
 from pga_nbdev.results.store import save_result
 from pga_nbdev.diagnosis.report import render_report
 
@@ -157,11 +157,12 @@ def test_every_setting_that_moves_z_moves_the_sentence(profile):
     # These change no z. n and the revision are read from the record itself, below.
     idle = {"device", "trust_remote_code", "cache", "layers", "bootstrap", "encoding"}
     recorded = {"n": 7, "revision": "step1", "precision": "mixed", "tokenizer": "other"}
+    choices = {field.name: field.metadata.get("choices") for field in fields(Options)}
     base = changed(profile, {"readout": "fisher"})
     others = [changed(base, **{name: value}) for name, value in recorded.items()]
     for name in {field.name for field in fields(Options)} - idle - set(recorded):
         now = base.run["settings"][name]
-        values = CHOICES.get(name) or [now + 1 if isinstance(now, int) else "random"]
+        values = choices[name] or [now + 1 if isinstance(now, int) else "random"]
         others += [changed(base, {name: value}) for value in values if value != now]
     sentences = [each.method() for each in [base, *others]]
     assert len(set(sentences)) == len(sentences) > 20

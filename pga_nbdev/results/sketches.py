@@ -13,9 +13,9 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from .style import BLUE, GREEN, GREY, INK, ORANGE, theme
 
 from ..core.arrays import Array
+from .style import BLUE, GREEN, GREY, INK, ORANGE, theme
 
 # %% ../../nbs/results/07_sketches.ipynb #ad96c146
 COLOURS = np.array([BLUE, ORANGE, GREEN, "#CC79A7", "#E69F00"])  # one for each word
