@@ -442,6 +442,8 @@ def test_ranks_choose_from_the_whole_source():
     (found,) = choose_contexts(texts, [tiny_tokenizer()], options, [5, None, 3, 0, 4, 1])
     assert found.text_index == [2, 4, 5] and "Of 4 texts" in found.notes[0]
     assert found.text_hash == contexts([texts[i] for i in (2, 4, 5)]).text_hash
+    (found,) = choose_contexts(texts, [tiny_tokenizer()], Options(min_tokens=5), [1, None, 0, 2])
+    assert found.text_index == [0, 2]
 
 
 def test_a_fault_beyond_the_texts_that_are_needed_does_no_harm(tmp_path):

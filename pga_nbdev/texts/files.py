@@ -38,13 +38,14 @@ class Part:
     decoded: bool = False  # by us, so that --encoding applies
     flat: bool = False  # a list can have reached its cells only as a string
 
-# %% ../../nbs/texts/02_files.ipynb #a4499980
+# %% ../../nbs/texts/02_files.ipynb #aa244290
 _UNPACKERS: dict[str, Callable[[Any], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zst": lambda file: require("pyarrow", "data").input_stream(file, compression="zstd"),
 }
+_UNPACKERS[".zstd"] = _UNPACKERS[".zst"]
 _ENCODINGS = (
     "Save it as UTF-8, or name its encoding with --encoding. Excel's CSV is usually cp1252 "
     "(cp1250 in Central Europe, cp1251 for Cyrillic), and its Unicode Text is utf-16."
@@ -285,7 +286,7 @@ def _training_files(folder: Path) -> tuple[list[Path], dict[str, Any]]:
         ) from error
     return inside, features.to_dict() if features else {}
 
-# %% ../../nbs/texts/02_files.ipynb #a6a3ae79
+# %% ../../nbs/texts/02_files.ipynb #ad1f4643
 _METADATA = re.compile(
     r"(?i)(readme|licen[sc]e)(\.\w+)?|cache-\w+\.arrow"
     r"|(dataset_(infos?|dict)|state|config|metadata)\.json"
@@ -300,23 +301,23 @@ def _sort_files(folder: Path) -> tuple[list[Path], dict[str, list[Path]]]:
     hidden = {path for path in found if "/." in f"/{path.relative_to(folder).as_posix()}"}
     all_markdown = all(_kind(path) == ".md" for path in readable - hidden)
     files = []
-    others: dict[str, list[Path]] = {"in an unknown format": [], "metadata": [], "hidden": []}
+    others: dict[str, list[Path]] = {"unknown format": [], "metadata": [], "hidden": []}
     for path in found:
         if path in hidden:
             others["hidden"] += [path] * (path in readable)
         elif _METADATA.fullmatch(path.name) and not all_markdown:
             others["metadata"].append(path)
         else:
-            (files if path in readable else others["in an unknown format"]).append(path)
+            (files if path in readable else others["unknown format"]).append(path)
     return files, others
 
 
 def _passed_over(folder: Path, files: list[Path], reason: str) -> str:
     names = ", ".join(printable(path.relative_to(folder).as_posix()) for path in files[:5])
     more = f" and {len(files) - 5:,} more" * (len(files) > 5)
-    return f"Files that are {reason} were not read: {names}{more}."
+    return f"These files were not read ({reason}): {names}{more}."
 
-# %% ../../nbs/texts/02_files.ipynb #2a7f57e7
+# %% ../../nbs/texts/02_files.ipynb #f72b6973
 def read_path(
     path: Path, column: str | None, encoding: str | None, notes: list[str]
 ) -> Iterator[Part]:
@@ -328,7 +329,7 @@ def read_path(
     features: dict[str, Any] = {}
     if data_set := bool(files) and _is_data_set(path, files):
         training, features = _training_files(path)
-        others["outside the split that was read"] = sorted(set(files) - set(training))
+        others["outside the split in use"] = sorted(set(files) - set(training))
         files = [file for file in training if not _METADATA.fullmatch(file.name)]
     remarks = [_passed_over(path, unread, reason) for reason, unread in others.items() if unread]
     if not files:
