@@ -15,7 +15,7 @@ from torch import nn
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
 from pga_nbdev.models.model import Model
-from pga_nbdev.models.network import patch_one_by_one, patcher
+from pga_nbdev.models.patching import patch_one_by_one, patcher
 
 IDS = [
     np.random.default_rng(i).integers(9, 300, size).tolist()
@@ -79,7 +79,7 @@ def test_an_adapter_on_a_tied_model_is_measured_unmerged(kind, tmp_path):
         assert states.head.tied == (kind not in ("head and embedding", "whole modules"))
         if kind != "prompt":
             np.testing.assert_allclose(
-                states.subject.embedding()[states.last_token], states.hidden[0], atol=1e-5
+                states.embedding()[states.last_token], states.hidden[0], atol=1e-5
             )
     ids = torch.tensor(IDS[1:2])
     loss = nn.functional.cross_entropy(
@@ -99,8 +99,8 @@ def test_an_adapter_that_a_token_switches_on(tmp_path):
     ]  # padding would repeat the last one
     for given in (model, folder):
         states = assert_right(given, model, contexts)
-    with states.subject.running() as adapter:
-        assert patcher(adapter, IDS[0]).func is patch_one_by_one
+    with states.running() as network:
+        assert patcher(network, IDS[0]).func is patch_one_by_one
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -260,8 +260,8 @@ def test_blocks_that_run_twice():
         pga.extract(model, IDS, min_tokens=1)
     model.config.use_cache = False
     states = assert_right(model, model)
-    with states.subject.running() as adapter:  # a patch at the second visit leaves the first alone
-        patched = patcher(adapter, IDS[0])(IDS[0], np.array([0, 2]), states.hidden[[0, 2], 0])
+    with states.running() as network:  # a patch at the second visit leaves the first alone
+        patched = patcher(network, IDS[0])(IDS[0], np.array([0, 2]), states.hidden[[0, 2], 0])
     np.testing.assert_allclose(patched, states.hidden[[-1, -1], 0], atol=1e-4)
 
 
@@ -293,8 +293,8 @@ def test_states_that_do_not_enter_the_blocks_come_from_the_models_own_list(caplo
     model.model.layers[1].register_forward_pre_hook(lambda _, args: (2 * args[0], *args[1:]))
     states = assert_right(model, model)
     assert "one context at a time" in caplog.text
-    with states.subject.running() as adapter, pytest.raises(pga.PGAError, match="cannot be set"):
-        patch_one_by_one(adapter, IDS[0], np.array([1]), states.hidden[[1], 0])
+    with states.running() as network, pytest.raises(pga.PGAError, match="cannot be set"):
+        patch_one_by_one(network, IDS[0], np.array([1]), states.hidden[[1], 0])
 
 
 def test_longrope_on_both_sides_of_its_threshold(tmp_path):
@@ -323,9 +323,9 @@ def test_the_quickest_right_batching_is_found_by_trial(batching):
     model = tiny_model("llama")
     model.model.layers[1].mlp.register_forward_hook(lambda _, __, states: FAULTS[batching](states))
     states = assert_right(model, model)
-    with states.subject.running() as adapter:
-        np.testing.assert_allclose(adapter.states(IDS)[0], states.hidden, atol=1e-4)
-        assert adapter.batching == batching
+    with states.running() as network:
+        np.testing.assert_allclose(network.states(IDS)[0], states.hidden, atol=1e-4)
+        assert network.batching == batching
 
 
 @pytest.mark.parametrize("from_length", [1, 13])
@@ -386,11 +386,11 @@ def test_a_damaged_head_is_not_blamed_on_the_states(part, value, cause):
 
 
 def test_without_fast_products_every_layers_stream_has_a_gradient(folder):
-    subject = Model(folder, Options())
-    subject.fast_products = False
+    model = Model(folder, Options())
+    model.fast_products = False
     streams = []
-    with subject.running() as adapter, torch.enable_grad():
-        _, logits = adapter.stack.run(
+    with model.running() as network, torch.enable_grad():
+        _, logits = network.stack.run(
             torch.tensor(IDS[:1]), lambda _, states: streams.append(states), logits=1
         )
         gradients = torch.autograd.grad(logits[0, -1, 5], streams)

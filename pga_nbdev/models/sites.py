@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from .stack import Stack, as_array
 from torch import Tensor, nn
 
 from ..core.arrays import Array
 from ..core.errors import PGAError
+from .stack import Stack, as_array
 
 # %% ../../nbs/models/07_sites.ipynb #eb144c82
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ def _first_tensor(output: Any) -> Tensor | None:
     found = output[0] if isinstance(output, tuple | list) and output else output
     return found if isinstance(found, Tensor) else None
 
-# %% ../../nbs/models/07_sites.ipynb #c089ed36
+# %% ../../nbs/models/07_sites.ipynb #3e02edfc
 def _watch(stack: Stack) -> tuple[list[Tensor], list[list[_Output]]]:
     "The stream at 0..L on the probe, and the outputs of its size within each block."
     streams: list[Tensor] = []
@@ -58,13 +58,14 @@ def _watch(stack: Stack) -> tuple[list[Tensor], list[list[_Output]]]:
         turns[module] += 1
 
     with ExitStack() as hooks:
-        for module in set(stack.blocks.modules()) - {stack.blocks, *stack.blocks}:
+        blocks = stack.layout.blocks
+        for module in set(blocks.modules()) - {blocks, *blocks}:
             hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
             hooks.enter_context(module.register_forward_hook(leave))
         stack.run(stack.tensor([stack.probe]), lambda _, stream: streams.append(stream.clone()))
     return streams, outputs[:-1]
 
-# %% ../../nbs/models/07_sites.ipynb #c0289bc4
+# %% ../../nbs/models/07_sites.ipynb #34a54421
 def _rounding(dtype: torch.dtype) -> float:
     return max(2 * torch.finfo(dtype).eps, 1e-5)
 
@@ -87,9 +88,8 @@ def _best_sum(
             if error < rounding and (scales > 1e-3).all():
                 found.append((error, list(zip(chosen, scales.tolist(), strict=True))))
         if found:
-            return sorted(
-                min(found, key=lambda each: each[0])[1], key=lambda term: outputs.index(term[0])
-            )
+            _, best = min(found, key=lambda each: each[0])
+            return sorted(best, key=lambda term: outputs.index(term[0]))
     return []
 
 # %% ../../nbs/models/07_sites.ipynb #7922efbd
@@ -136,30 +136,28 @@ class NoSplit(PGAError):
             "one sublayer, or norm the stream itself."
         )
 
-# %% ../../nbs/models/07_sites.ipynb #b4ec0db1
+# %% ../../nbs/models/07_sites.ipynb #2d88fc76
 def find_split(stack: Stack) -> list[Term]:
     "The terms of every block. Use it inside `evaluating`."
-    if not stack.hooked:
+    if not stack.layout.hooked:
         raise NoSplit(stack, 1)
     streams, outputs = _watch(stack)
     rounding = _rounding(streams[0].dtype)
     terms = []
     for layer, candidates in enumerate(outputs, 1):
-        found = _best_sum(
-            candidates, as_array(streams[layer - 1][0]), as_array(streams[layer][0]), rounding
-        )
+        before, after = (as_array(stream[0]) for stream in streams[layer - 1 : layer + 1])
+        found = _best_sum(candidates, before, after, rounding)
         mixes = [_mixes_positions(output, min(rounding, 2e-3)) for output, _ in found]
         if len(set(mixes)) < 2:
             if len(found) != 2 or found[0][0].source is found[1][0].source:
                 raise NoSplit(stack, layer)
             mixes = [True, False]
         for (output, scale), mixing in zip(found, mixes, strict=True):
-            terms.append(
-                Term("attn" if mixing else "mlp", layer, output.module, output.turn, scale)
-            )
+            site = "attn" if mixing else "mlp"
+            terms.append(Term(site, layer, output.module, output.turn, scale))
     return terms
 
-# %% ../../nbs/models/07_sites.ipynb #8f1d505e
+# %% ../../nbs/models/07_sites.ipynb #8cbf9de2
 SITES = ("attn", "mlp")
 
 
@@ -176,11 +174,8 @@ def recording(
         if next(turns) == term.turn and (found := _first_tensor(output)) is not None:
             kept.append((term, found.reshape(len(batch), -1, stack.width)[places]))
 
-    sites = {
-        site: np.zeros((len(batch), stack.depth + 1, stack.width), np.float32)
-        for site in SITES
-        if terms
-    }
+    shape = (len(batch), stack.depth + 1, stack.width)
+    sites = {site: np.zeros(shape, np.float32) for site in SITES if terms}
     with ExitStack() as hooks:
         for term in terms:
             hooks.enter_context(term.module.register_forward_hook(partial(keep, term, count())))
