@@ -1,6 +1,6 @@
 """How often each statistic does what it claims.
 
-    python benchmarks/calibration.py [intervals differences unpaired clear p ablation]
+    python benchmarks/calibration.py [intervals differences unpaired p ablation]
 
 Every part is a seeded simulation on made-up layers, where fresh samples can be had at will. The
 truth of an interval is the mean estimate over fresh samples. tests/test_calibration.py runs small
@@ -14,13 +14,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pga_nbdev.analyses.ablate import mean_intervals
 from pga_nbdev.core.arrays import Array
 from pga_nbdev.core.options import Options
-from pga_nbdev.method.intervals import bootstrap, jackknife, percentile_intervals, with_jackknife
+from pga_nbdev.method.intervals import jackknife, with_jackknife
+from pga_nbdev.method.intervals import bootstrap, percentile_intervals
 from pga_nbdev.method.nulls import null_bases
-from pga_nbdev.method.score import Question, score, score_layers, summarise
-from pga_nbdev.studies.compare import compare
+from pga_nbdev.method.score import _answer, Question, score_layers, summarise
+from pga_nbdev.results.result import Profile
+from pga_nbdev.analyses.ablate import mean_intervals
+from pga_nbdev.studies.compare import _differences, _independent_differences
 
 WIDTH, K = 64, 8
 READOUT = np.eye(WIDTH)[:, :K]
@@ -65,59 +67,42 @@ def interval_rates(
     return {name: covered(found, name, table[name].mean()) for name in ("z", "gap")}
 
 
-def compared(first: Array, second: Array, null: str, **options: object) -> pd.DataFrame:
-    """`compare`'s table, from the public function."""
-    return compare(first, second, basis=READOUT, null=null, **{"n_null": 20, **options}).table
-
-
-def coverage(first: Array, second: Array, null: str, paired: bool) -> dict[str, float]:
-    """The coverage of `compare`'s intervals. Each sample is a layer, and half are compared."""
+def difference_rates(kind: str, n: int, null: str, runs: int) -> dict[str, float]:
+    """The coverage of `compare`'s intervals. B is A with its readout stretched, and some noise."""
+    rng = np.random.default_rng([1, n])
     options = Options(k=K, n_null=20, null=null)
-    a, b = (summarise(score_layers(samples, READOUT, options)) for samples in (first, second))
-    runs = len(first) // 2
-    found = compared(first[:runs], second[:runs], null, paired=paired)
+    first = fresh(kind, 2 * runs, n, rng)
+    second = first * np.where(AXIS < K, 1.15, 1) + 0.5 * rng.standard_normal(first.shape)
+    scores = [score_layers(samples, READOUT, options) for samples in (first, second)]
+    a, b = (summarise(each) for each in scores)
+    profiles = [
+        Profile(table[:runs], each.null[:runs]) for table, each in zip((a, b), scores, strict=True)
+    ]
+    resampled = [
+        bootstrap(samples[:runs], READOUT, options, range(50)) for samples in (first, second)
+    ]
+    found = _differences(*profiles, resampled)
     return {
         name: covered(found, f"delta_{name}", (b[name] - a[name]).mean()) for name in ("z", "gap")
     }
 
 
-def difference_rates(kind: str, n: int, null: str, runs: int) -> dict[str, float]:
-    """Paired contexts: B is A with its readout stretched, and some noise."""
-    rng = np.random.default_rng([1, n])
-    first = fresh(kind, 2 * runs, n, rng)
-    second = first * np.where(AXIS < K, 1.15, 1) + 0.5 * rng.standard_normal(first.shape)
-    return coverage(first, second, null, paired=True)
-
-
 def unpaired_rates(kind_a: str, kind_b: str, n: int, null: str, runs: int) -> dict[str, float]:
-    """Two sources: independent samples of two layers."""
+    """The coverage of `compare`'s intervals for two sources: independent samples of two layers."""
     rng = np.random.default_rng([4, n])
-    first, second = (fresh(kind, 2 * runs, n, rng) for kind in (kind_a, kind_b))
-    return coverage(first, second, null, paired=False)
-
-
-def clear_rates(null: str, paired: bool, runs: int, layers: int = 25) -> dict[str, float]:
-    """How often a run has a clear layer that has not changed, and finds the one that has.
-
-    The layers are independent, which is the worst case, and of all three kinds. Paired sides are
-    the same states, each with its own noise. One more layer is bright, and in B three directions
-    outside its readout are four times as large.
-    There are 40 contexts, in 10 groups, and 10 draws.
-    """
-    rng = np.random.default_rng([5, paired])
-    kinds = [("bright", "dark", "heavy")[layer % 3] for layer in range(layers)] + ["bright"]
-    rates = []
-    for seed in range(runs):
-        first, second = (np.concatenate([fresh(kind, 1, 40, rng) for kind in kinds]) for _ in "ab")
-        if paired:
-            first, second = first + 0.3 * rng.standard_normal((2, *first.shape))
-        second[-1, :, -4:-1] *= 4
-        table = compared(first, second, null, paired=paired, seed=seed, bootstrap=10, n_null=10)
-        clear = (table.delta_z_joint_low > 0) | (table.delta_z_joint_high < 0)
-        alone = (table.delta_z_low > 0) | (table.delta_z_high < 0)
-        rates.append([clear[:-1].any(), alone[:-1].any(), clear.iloc[-1]])
-    names = ("false", "false by per-layer intervals", "found")
-    return dict(zip(names, np.mean(rates, axis=0).tolist(), strict=True))
+    options = Options(k=K, n_null=20, null=null, bootstrap=20)
+    tables = []
+    profiles = []
+    for kind in (kind_a, kind_b):
+        samples = fresh(kind, 2 * runs, n, rng)
+        scores = score_layers(samples, READOUT, options)
+        drawn = np.isfinite(scores.null[:runs, 0])
+        left_out = jackknife(samples[:runs], READOUT, options, range(20), "cpu", drawn)
+        tables.append(summarise(scores))
+        profiles.append(Profile(with_jackknife(tables[-1][:runs], left_out), scores.null[:runs]))
+    found = _independent_differences(*profiles, groups=20)
+    truth = {name: (tables[1][name] - tables[0][name]).mean() for name in ("z", "gap")}
+    return {name: covered(found, f"delta_{name}", value) for name, value in truth.items()}
 
 
 def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, float]:
@@ -136,7 +121,7 @@ def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, flo
         questions = [
             Question(dict.fromkeys(range(layers), readout), seeded) for readout in readouts
         ]
-        tables += [summarise(scores) for scores in score(states, questions, "cpu")]
+        tables += [summarise(scores) for scores in _answer(states, questions, "cpu")]
     return {
         "p": float(np.mean([(table.p <= 0.05).mean() for table in tables])),
         "p_adj": float(np.mean([(table.p_adj <= 0.05).any() for table in tables])),
@@ -191,21 +176,13 @@ def differences() -> None:
 def unpaired() -> None:
     """Coverage of the 95% intervals of compare, for two sources of texts"""
     for case in (
-        ("bright", "bright", 100, "uniform", 100),
-        ("bright", "dark", 100, "analytic", 100),
-        ("bright", "heavy", 100, "analytic", 100),
-        ("bright", "dark", 400, "analytic", 50),
+        ("bright", "bright", 100, "uniform", 250),
+        ("bright", "dark", 100, "analytic", 250),
+        ("bright", "heavy", 100, "analytic", 250),
+        ("bright", "dark", 400, "analytic", 100),
     ):
         label = "  {} against {}, n = {}, {}, {} samples:".format(*case)
         print(label, unpaired_rates(*case), flush=True)
-
-
-def clear() -> None:
-    """The share of runs in which compare calls a layer clear: 25 unchanged ones, and one changed"""
-    for null in ("uniform", "analytic"):
-        for paired in (True, False):
-            rates = clear_rates(null, paired, 30)
-            print(f"  {null}, {'paired' if paired else 'unpaired'}, 30 runs:", rates, flush=True)
 
 
 def p() -> None:
@@ -223,7 +200,7 @@ def ablation() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (intervals, differences, unpaired, clear, p, ablation)}
+    parts = {part.__name__: part for part in (intervals, differences, unpaired, p, ablation)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="by default, all")
     os.environ["TQDM_DISABLE"] = "1"

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .studies.compare import Comparison as Comparison, compare as compare
     from .studies.track import Track as Track, track as track
     from .studies.monitor import PGACallback as PGACallback, monitor as monitor
-    from .studies.track import plot_history as plot_history
+    from .studies.monitor import plot_history as plot_history
     from .analyses.ablate import ablate as ablate
     from .analyses.analysis import spectral as spectral
     from .analyses.analysis import lens as lens

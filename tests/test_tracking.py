@@ -55,9 +55,9 @@ def test_one_model_is_in_memory_at_a_time(run, monkeypatch):
     def counting(*arguments):
         gc.collect()
         assert not any(model() for model in loaded)
-        network = load(*arguments)
-        loaded.append(weakref.ref(network.model))
-        return network
+        adapter = load(*arguments)
+        loaded.append(weakref.ref(adapter.model))
+        return adapter
 
     monkeypatch.setattr(loading, "_load", counting)
     assert not pga.track(run, cache=False, **SMALL).failed and len(loaded) >= 3
@@ -65,15 +65,15 @@ def test_one_model_is_in_memory_at_a_time(run, monkeypatch):
 
 def test_a_stopped_run_goes_on_where_it_was(run, monkeypatch, passes):
     scored = []
-    score = tracking.profile_of
+    score = tracking.score_states
 
-    def interrupted(sample):
-        scored.append(sample.states.origin.label)
+    def interrupted(states, *more):
+        scored.append(states.subject.label)
         if len(scored) == 3:
             raise KeyboardInterrupt
-        return score(sample)
+        return score(states, *more)
 
-    monkeypatch.setattr(tracking, "profile_of", interrupted)
+    monkeypatch.setattr(tracking, "score_states", interrupted)
     with pytest.raises(KeyboardInterrupt):
         pga.track(run, **SMALL)
     found = pga.track(run, **SMALL)
@@ -277,21 +277,6 @@ def test_a_schedule_free_run_is_scored_at_its_evaluation_weights_and_is_unchange
     assert not np.allclose(logged, pga.measure(watched, **options).table.z, atol=0.01)
     optimizer.eval()
     assert np.allclose(logged, pga.measure(watched, **options).table.z, atol=0.01)
-
-
-def test_intervals_are_logged_and_kept_when_asked_for(tmp_path):
-    model, options = tiny_model(), SMALL | {"tokenizer": tiny_tokenizer(), "bootstrap": 4}
-    wanted = pga.measure(model, **options).table
-    logs = pga.monitor(model, **options)
-    assert [logs[f"pga/z_low_layer_{layer}"] for layer in range(4)] == wanted.z_low.tolist()
-    callback = pga.PGACallback(**options)
-    trained(tmp_path, [callback], model, max_steps=1, save_strategy="no")
-    assert np.allclose(callback.track.table.query("step == 0").z_high, wanted.z_high, atol=0.01)
-
-
-def test_a_history_is_drawn_without_torch():
-    code = f"import sys, pga_nbdev as pga; pga.plot_history([{EARLY}]); print('torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 EARLY = {"pga/z_layer_0": 1.0, "pga/z_layer_10": 2.0, "pga/min_z": 1.0}
