@@ -86,6 +86,21 @@ def test_where_it_fails_the_layer_is_drawn_and_says_so(states, k, reason):
     )
 
 
+@pytest.mark.parametrize("clusters", [3, 4, 5, 8, 12])
+def test_on_tight_clusters_it_is_right_or_falls_back(clusters):
+    bases = null_bases(256, 100, 300)
+    served = 0
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        centres = rng.normal(size=(clusters, 256))[rng.integers(clusters, size=40)]
+        geometry = Geometry(correct(centres + 0.01 * rng.normal(size=(40, 256))))
+        if not (found := geometry.analytic_null(100)).failure:
+            z = (geometry.correlations(bases) - found.mean) / found.std
+            assert abs(z.mean()) < 0.3 and abs(z.std() - 1) < 0.3
+            served += 1
+    assert served or clusters < 12
+
+
 def test_holm_joins_both_kinds_of_layer_and_the_run_comes_back(tmp_path):
     even = (
         np.random.default_rng(2).normal(size=(2, 130, 96)) * np.r_[np.full(16, 1.03), np.ones(80)]

@@ -143,3 +143,15 @@ def test_the_torch_kernel_shrinks_its_batch_when_memory_runs_out(monkeypatch):
     assert TorchGeometry(states).correlations(bases) == pytest.approx(
         [textbook_rho(states, b) for b in bases]
     )
+
+
+def test_the_torch_kernel_keeps_its_digits_under_autocast():
+    import torch
+
+    states = np.random.default_rng(0).normal(size=(60, 32))
+    bases = null_bases(32, 8, 2)
+    wanted = TorchGeometry(states)
+    with torch.autocast("cpu"):
+        geometry = TorchGeometry(states)
+        rhos, moments = geometry.correlations(bases), geometry.analytic_null(8)
+    assert np.array_equal(rhos, wanted.correlations(bases)) and moments == wanted.analytic_null(8)

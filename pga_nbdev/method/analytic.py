@@ -132,9 +132,16 @@ def _traces(
     first = float(xp.einsum("ij,ji->i", square, square).sum()) - float(square.trace()) ** 2 / width
     return first, float(xp.einsum("ij,ij->i", left, right) @ stands_for)
 
-# %% ../../nbs/method/08_analytic.ipynb #f3c5c4bc
+# %% ../../nbs/method/08_analytic.ipynb #2c04bdbf
 def _failure(
-    k: int, width: int, pairs: float, hidden_ties: float, mean: float, v1: float, v2: float
+    k: int,
+    width: int,
+    pairs: float,
+    hidden_ties: float,
+    dimension: float,
+    mean: float,
+    v1: float,
+    v2: float,
 ) -> str:
     checks = {
         "k is more than 0.4 of the width": k > 0.4 * width,
@@ -142,10 +149,11 @@ def _failure(
         "too many cosines are equal": hidden_ties > 1e-3,
         "the states span too few directions": not v1 + v2 > 0 or v2 > 0.6 * (v1 + v2),
         "k is too small": k < 6 or (mean * (1 - mean) / k**2) ** 2 > v1 + v2,
+        "the states lie in a few clusters or directions": dimension < 5,
     }
     return next((reason for reason, failed in checks.items() if failed), "")
 
-# %% ../../nbs/method/08_analytic.ipynb #a4f6fa9a
+# %% ../../nbs/method/08_analytic.ipynb #56c30961
 def _tie_sum(weights: Any, total: float, power: int) -> float:
     "The sum of a `power` of each pair's share, over the pairs of distinct rows."
     counts = np.array(weights.tolist())
@@ -153,16 +161,20 @@ def _tie_sum(weights: Any, total: float, power: int) -> float:
     return float(pairs * (2 / total) ** power)
 
 
-def _tables(slope: Array, curvature: Array, noise: Noise, width: int, total: float) -> Array:
+def _bin_cosines(bins: int, noise: Noise, width: int) -> Array:
+    "The cosine that each bin stands for."
+    centres = (np.arange(bins) + 0.5) * _step(width) - _REACH
+    return np.asarray(np.tanh(centres - noise.linear / 2 * np.tanh(centres)))
+
+
+def _tables(slope: Array, curvature: Array, cosine: Array, width: int, total: float) -> Array:
     "Each bin's entry of A and of H, (2, bins)."
-    centres = (np.arange(len(slope)) + 0.5) * _step(width) - _REACH
-    cosine = np.tanh(centres - noise.linear / 2 * np.tanh(centres))
     linear = (slope + curvature * cosine / width) / np.maximum(1 - cosine**2, 1e-3)
     tables = np.stack([linear, curvature]) / total
     tables[:, 0] = 0
     return np.asarray(tables)
 
-# %% ../../nbs/method/08_analytic.ipynb #e21883ba
+# %% ../../nbs/method/08_analytic.ipynb #2d80c824
 def null_of_cosines(
     cosines: Any, width: int, weights: Any, same: float, k: int, xp: Any = np, unit: Any = None
 ) -> Moments:
@@ -179,14 +191,16 @@ def null_of_cosines(
         return Moments(failure="there are too few different pairs")
     responses = _responses(held / total, 2 * same / total, noise, step)
     mean, slope, curvature = (part / rank_variance for part in responses)
-    tables = _tables(slope, curvature, noise, width, total)
+    cosine = _bin_cosines(len(held), noise, width)
+    tables = _tables(slope, curvature, cosine, width, total)
     tables = xp.asarray(tables, dtype=cosines.dtype, device=cosines.device)
     first, second = _traces(unit, width, weights, cosines, bins, tables, xp)
     v1 = 2 * noise.linear * first
     v2 = noise.variance**2 * second
     pairs = (held.sum() / total) ** 2 / squares
     hidden_ties = ((held / total) ** 3).sum() - cubes
-    failure = _failure(k, width, pairs, hidden_ties, mean, v1, v2)
+    dimension = total / (held @ cosine**2 + 2 * same)
+    failure = _failure(k, width, pairs, hidden_ties, dimension, mean, v1, v2)
     return Moments(float(mean), max(v1 + v2, 0) ** 0.5, failure)
 
 # %% ../../nbs/method/08_analytic.ipynb #7406a246
