@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .core.errors import PGAError as PGAError
     from .models.states import States as States, extract as extract
     from .results.result import Profile as Profile, load as load, plot as plot
-    from .studies.arrays import subspace_pga as subspace_pga
+    from .studies.measure import subspace_pga as subspace_pga
     from .studies.measure import measure as measure, measure_all as measure_all
     from .studies.compare import Comparison as Comparison, compare as compare
     from .studies.track import Track as Track, track as track

@@ -65,11 +65,11 @@ def check(count: int) -> None:
 
 def with_findings(readme: str) -> str:
     """The README, with the findings between its markers written from figures/."""
-    from pga_nbdev.reproduction.gallery import _verdicts
+    from pga_nbdev.reproduction.gallery import verdicts
 
     before, rest = readme.split(START)
     _, after = rest.split(END)
-    return f"{before}{START}\n\n{_verdicts(ROOT / 'figures', 'nbs/paper/')}\n\n{END}{after}"
+    return f"{before}{START}\n\n{verdicts(ROOT / 'figures', 'nbs/paper/')}\n\n{END}{after}"
 
 
 def main(task: str = "", *names: str) -> None:

@@ -17,24 +17,15 @@ from PIL import Image
 
 import pga_nbdev as pga
 from pga_nbdev.reproduction.gallery import gallery
-from pga_nbdev.reproduction.plan import analyses_of, choose_notebooks
+from pga_nbdev.reproduction.plan import experiments_of, choose_notebooks
 from pga_nbdev.reproduction.article import digest
 from pga_nbdev.reproduction.claims import STATUSES, published
 
 NOTEBOOKS = {path: nbformat.read(path, 4) for path in sorted(ROOT.glob("nbs/*/[0-9]*.ipynb"))}
 PAPER = [path for path in NOTEBOOKS if path.parent.name == "paper"]
 FIGURES = ROOT / "figures"
-BASE = {"core", "method", "models", "results"}
-LAYOUT = {  # what each may import
-    "core": set(),
-    "method": {"core"},
-    "models": {"core"},
-    "results": {"core"},
-    "studies": BASE,
-    "reproduction": BASE | {"studies"},
-    "paper": BASE | {"studies", "reproduction"},
-    "app": BASE | {"studies", "reproduction", "paper"},
-}
+# Each folder may import those before it.
+LAYOUT = "core method texts models results studies analyses diagnosis reproduction paper cli".split()  # noqa: SIM905
 
 
 def modules(root):
@@ -70,10 +61,8 @@ def test_numbers_names_and_directives():
             for cell in code_cells(path)
             for line in re.findall(r"^\s*#\s*\|.*", cell.source, re.M)
         }
-        public, private = (
-            f"#| default_exp {path.parent.name}.{prefix}{name}" for prefix in ("", "_")
-        )
-        assert directives in ({"#| export", public}, {"#| export", private}), path
+        exported = {"#| export", f"#| default_exp {path.parent.name}.{name}"}
+        assert directives == (set() if name == "builtin" else exported), path
         siblings = [other for other in NOTEBOOKS if other.parent == path.parent]
         assert number == f"{(70 if path in PAPER else 1) + siblings.index(path):02}", path
         assert path.parent.name not in pga.__all__
@@ -81,7 +70,7 @@ def test_numbers_names_and_directives():
 
 def test_each_part_imports_only_those_below_it():
     for path, source in modules(ROOT).items():
-        if (part := path.parent.name) in LAYOUT:
+        if (part := path.parent.name) != "pga_nbdev":
             imports = [
                 node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)
             ]
@@ -91,12 +80,31 @@ def test_each_part_imports_only_those_below_it():
                 for node in imports
                 if (node.module or "").startswith("pga_nbdev.")
             }
-            assert used <= LAYOUT[part] | {part}, path
+            assert used <= set(LAYOUT[: LAYOUT.index(part) + 1]), path
             assert (
                 part != "method"
                 or path.stem == "gpu"
                 or not re.search(r"(import|from) torch", source)
             ), path
+
+
+def test_no_underscore_name_leaves_its_module():
+    """Neither imported, nor reached as an attribute that only another module defines."""
+    trees = {path: list(ast.walk(ast.parse(text))) for path, text in modules(ROOT).items()}
+
+    def defined(nodes):
+        stored = [n for n in nodes if isinstance(getattr(n, "ctx", None), ast.Store)]
+        names = {getattr(n, "attr", getattr(n, "id", "")) for n in stored}
+        names |= {n.name for n in nodes if isinstance(n, ast.FunctionDef | ast.ClassDef)}
+        return {name for name in names if re.fullmatch(r"_[^_].*[^_]", name)}
+
+    own = {path: defined(nodes) for path, nodes in trees.items()}
+    every = set().union(*own.values())
+    for path, nodes in trees.items():
+        used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        used |= {node.name for node in nodes if isinstance(node, ast.alias)}
+        assert used & every <= own[path], path
+        assert path.stem in ("__init__", "_modidx") or not path.stem.startswith("_")
 
 
 def import_graph(sources):
@@ -142,7 +150,7 @@ def test_links_lead_somewhere():
     }
     pages |= {
         path: path.read_text("utf-8")
-        for path in [ROOT / "README.md", FIGURES / "README.md", *ROOT.glob("docs/*.md")]
+        for path in [*ROOT.glob("*.md"), FIGURES / "README.md", *ROOT.glob("docs/*.md")]
     }
     links = [
         (path, link)
@@ -191,7 +199,7 @@ def test_figures_are_drawn_from_the_committed_rows():
 
 
 def test_no_row_lags_behind_its_analysis():
-    for analysis in analyses_of(choose_notebooks()):
+    for analysis in experiments_of(choose_notebooks()):
         assert set(analysis.read(FIGURES).query("status == 'ok'").version) == {analysis.version}, (
             analysis.name
         )

@@ -29,11 +29,14 @@ SECTIONS = {
 }
 LIBRARY = {
     "nbs/core": "Foundations",
-    "nbs/models": "Models and texts",
+    "nbs/texts": "Texts",
+    "nbs/models": "Models",
     "nbs/results": "Results",
     "nbs/studies": "Studies",
+    "nbs/analyses": "Other analyses",
+    "nbs/diagnosis": "Diagnosis",
     "nbs/reproduction": "The paper's bookkeeping",
-    "nbs/app": "The program",
+    "nbs/cli": "The command line",
 }
 _LINK_OR_CODE = re.compile(r"(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)|\]\(([^)\s]+)\)", re.S)
 

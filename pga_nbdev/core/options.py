@@ -17,13 +17,14 @@ from typing import Any, Self, TypeVar
 
 from .errors import PGAError
 
-# %% ../../nbs/core/03_options.ipynb #f48e8683
+# %% ../../nbs/core/03_options.ipynb #5f76dbc3
 READOUTS = {
     "raw": "the unembedding",
     "centered": "the centred unembedding",
     "folded": "the centred unembedding with the final norm folded in",
     "embedding": "the input embedding",
-    "fisher": "each layer's Fisher information",
+    "fisher": "eigenvectors of each layer's Fisher information "
+    "(from {fisher_tokens} tokens of up to {fisher_n} contexts)",
 }
 NULLS = {
     "uniform": "uniformly random subspaces",
