@@ -11,11 +11,11 @@ import sys
 import tempfile
 import time
 
-from pga_nbdev.reproduction.rehearsal import Rehearsal, _rehearse_passes
-from pga_nbdev.reproduction.timing import Stopwatch
-from pga_nbdev.reproduction.settings import Settings
 from pga_nbdev.reproduction.jobs import Job, Need
 from pga_nbdev.reproduction.plan import shape_of
+from pga_nbdev.reproduction.rehearsal import Rehearsal, rehearse_passes
+from pga_nbdev.reproduction.settings import Settings
+from pga_nbdev.reproduction.timing import Stopwatch
 
 texts, n, *models = sys.argv[1:]
 settings = Settings.load("cpu", overrides={"texts": texts, "n": n, "device": "cpu"})
@@ -25,8 +25,8 @@ for model in models:
     job = Job(settings, "main", model)
     found = Rehearsal("cpu")
     with tempfile.TemporaryDirectory() as os.environ["PGA_CACHE"]:
-        _rehearse_passes([Need(job)], shape_of(job), watch, found)
-        _ = job.contexts(), job.subject.fingerprint
+        rehearse_passes([Need(job)], shape_of(job), watch, found)
+        _ = job.contexts(), job.model.fingerprint
         real = watch.seconds(job.states)
     projected = found.seconds[model].total()
     ratios.append(projected / real)

@@ -4,18 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pga_nbdev.analyses.intervene import displacement_steps
 from pga_nbdev.method.nulls import null_bases
 from pga_nbdev.paper.complement import commitment_depths
 from pga_nbdev.paper.interventions import _contrast
 from pga_nbdev.paper.lens import _masked_leads
-from pga_nbdev.analyses.intervene import _steps
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e5])
 def test_each_arm_has_its_length_and_its_subspace(scale):
     hidden = scale * np.random.default_rng(0).normal(size=(9, 20))
     readout, random = null_bases(20, 4, 2, seed=1).astype(float)
-    steps = _steps(hidden, readout, random, seed=0)
+    steps = displacement_steps(hidden, readout, random, seed=0)
 
     def length(vectors):
         return np.linalg.norm(vectors, axis=1) / scale

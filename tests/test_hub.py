@@ -17,15 +17,14 @@ from huggingface_hub import constants
 from stand_in_hub import serve_texts, stand_in_hub
 
 from pga_nbdev import PGAError
-from pga_nbdev.reproduction import executors as cluster
-from pga_nbdev.reproduction import runner
-from pga_nbdev.core.errors import ModelUnavailable
-from pga_nbdev.reproduction.settings import Settings
 from pga_nbdev.core import hub as _hub
+from pga_nbdev.core.errors import ModelUnavailable
 from pga_nbdev.models import checkpoint as checkpoints
 from pga_nbdev.models import loading
 from pga_nbdev.models.checkpoint import Checkpoint
 from pga_nbdev.paper.scale import PROFILES
+from pga_nbdev.reproduction import executors, runner
+from pga_nbdev.reproduction.settings import Settings
 
 TINY = "[tiny]\ntexts = builtin\nn = 30\nmin_tokens = 12\nmax_tokens = 12\nk = 4\nn_null = 5\n"
 
@@ -50,7 +49,7 @@ def hub(tmp_path, folder, other_folder, monkeypatch):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    """`reproduce` on some models, with Figure 2's analysis in this process for a notebook."""
+    """`reproduce` on some models, with Figure 2's experiment in this process for a notebook."""
 
     def notebook(source, target, parameters):
         settings = Settings.load("tiny", parameters["settings_file"], parameters["overrides"])
@@ -64,8 +63,7 @@ def run(tmp_path, monkeypatch):
 
     monkeypatch.setattr(runner, "run_notebook", notebook)
     monkeypatch.setattr(runner, "write_gallery", lambda *_: None)
-    monkeypatch.setattr(runner, "analyses_of", lambda _: [PROFILES])
-    monkeypatch.setattr(runner, "model_work", lambda _, *where: PROFILES.needs(*where))
+    monkeypatch.setattr(runner, "experiments_of", lambda _: [PROFILES])
     return reproduce
 
 
@@ -197,20 +195,21 @@ def test_a_profile_that_needs_a_gpu_stops_without_one(hub, run, monkeypatch, cap
 def test_a_step_loads_its_model_once_and_lets_it_go(folder, tmp_path, monkeypatch):
     import weakref
 
-    from pga_nbdev.reproduction.jobs import Job, Need
+    from pga_nbdev.reproduction.jobs import Job, Need, Work
 
     loaded = []
     load = loading._load
 
     def watched(*how):
-        adapter = load(*how)
-        loaded.append(weakref.ref(adapter.model))
-        return adapter
+        network = load(*how)
+        loaded.append(weakref.ref(network.model))
+        return network
 
     monkeypatch.setattr(loading, "_load", watched)
     (tmp_path / "mine.ini").write_text(TINY)
     job = Job(Settings.load("tiny", tmp_path / "mine.ini"), "main", str(folder))
-    assert runner._perform([Need(job), Need(job, "shuffled"), Need(job, task="loss")]) is None
+    works = [Work(), Work(contexts="shuffled"), Work(loss=True)]
+    assert runner._perform([Need(job, work) for work in works]) is None
     assert [model() for model in loaded] == [None]
 
 
@@ -220,7 +219,7 @@ def test_a_local_job_sees_the_gpus_of_its_caller(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ids := "GPU-8932f937,MIG-c6d4f1ef,2")
     steps = {"report": partial(os.getenv, "CUDA_VISIBLE_DEVICES")}
     settings = Settings.load("ci", overrides={"device": "cpu"})
-    assert cluster.run_round(steps, "local", settings, tmp_path) == [ids]
+    assert executors.run_round(steps, "local", settings, tmp_path) == [ids]
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """`pga rehearse`, and the shapes that it builds from."""
 
 import json
+from unittest.mock import create_autospec
 
 import pytest
 import torch
@@ -8,23 +9,36 @@ from helpers import VOCAB
 from huggingface_hub import try_to_load_from_cache
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from pga_nbdev.reproduction import rehearsal as _rehearsal
-from pga_nbdev.reproduction import plan
-from pga_nbdev.reproduction.timing import blocks_to_build
-from pga_nbdev.reproduction.settings import Settings
 from pga_nbdev.method import gpu
 from pga_nbdev.models.network import Network
+from pga_nbdev.reproduction import plan
+from pga_nbdev.reproduction import rehearsal as _rehearsal
 from pga_nbdev.reproduction.plan import read_shape, shipped_shapes
+from pga_nbdev.reproduction.settings import Settings
+from pga_nbdev.reproduction.timing import StateTimes, blocks_to_build
 
 TINY = "[tiny]\ntexts = builtin\nn = 30\nmin_tokens = 12\nmax_tokens = 12\nk = 4\nn_null = 5\n"
 
 
 def test_every_model_of_the_profiles_has_a_shape():
-    notebooks = plan.choose_notebooks()
+    experiments = plan.experiments_of(plan.choose_notebooks())
     needs = [
-        n for p in ("ci", "cpu", "paper") for n in plan.model_work(notebooks, Settings.load(p))
+        n for p in ("ci", "cpu", "paper") for n in plan.model_work(experiments, Settings.load(p))
     ]
-    assert {need.model for need in needs if not need.owner.recipe} <= set(shipped_shapes())
+    assert {need.owner.name for need in needs if not need.owner.recipe} <= set(shipped_shapes())
+
+
+def test_every_cost_asks_for_times_that_exist():
+    times = create_autospec(StateTimes, instance=True)
+    times.configure_mock(
+        n=100, layers=7, shape=read_shape(shipped_shapes()["openai-community/gpt2"])
+    )
+    for name in dir(StateTimes):
+        if not name.startswith("_") and callable(getattr(StateTimes, name)):
+            getattr(times, name).return_value = times if name == "sized" else 1.0
+    for experiment in plan.experiments_of(plan.choose_notebooks()):
+        job = experiment.jobs(Settings.load("paper"))[0]
+        assert experiment.cost.seconds(times, job) >= 0, experiment.name
 
 
 @pytest.mark.parametrize("name", shipped_shapes())

@@ -6,6 +6,7 @@ import shutil
 import signal
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pandas as pd
@@ -14,17 +15,15 @@ from helpers import ROOT, run_pga, save_model
 from stand_in_hub import stand_in_hub
 
 from pga_nbdev import PGAError
-from pga_nbdev.reproduction import plan
-from pga_nbdev.reproduction import runner
-from pga_nbdev.reproduction.executors import run_round
-from pga_nbdev.reproduction.executors import run_notebook
-from pga_nbdev.reproduction.settings import Settings
 from pga_nbdev.analyses.spectral import METRICS
 from pga_nbdev.paper.dynamics import DYNAMICS, by_step
 from pga_nbdev.paper.scale import PROFILES
 from pga_nbdev.paper.spectral import correlations
-from pga_nbdev.reproduction.jobs import Job
+from pga_nbdev.reproduction import plan, runner
 from pga_nbdev.reproduction.claims import judge, published
+from pga_nbdev.reproduction.executors import run_notebook, run_round
+from pga_nbdev.reproduction.jobs import Job, labelled_texts
+from pga_nbdev.reproduction.settings import Settings
 
 TINY = "[tiny]\ntexts = builtin\nn = 30\nmin_tokens = 12\nmax_tokens = 12\nk = 4\nn_null = 5\n"
 
@@ -136,7 +135,7 @@ def test_a_failing_notebook_is_named_and_the_others_run(pga_command, tmp_path, m
             nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / f"{name}.ipynb"
         )
     monkeypatch.setattr(plan, "project_file", lambda _: tmp_path)
-    monkeypatch.setattr(plan, "_modules", lambda _: [])
+    monkeypatch.setattr(plan, "import_module", lambda _: SimpleNamespace(EXPERIMENTS=[]))
     assert pga_command("reproduce", "--profile", "ci", "--out", tmp_path / "out")[0] == 1
     assert (
         "70_a.ipynb failed in cell [3], `1 / 0`" in caplog.text
@@ -195,6 +194,14 @@ def test_a_killed_job_is_run_again_and_a_failing_one_is_reported(tmp_path, monke
 def test_a_mistake_in_the_settings(tmp_path, text, cause):
     with pytest.raises(PGAError, match=cause):
         _ = Job(Settings.load("tiny", settings_file(tmp_path, text)), "main", "any").options
+
+
+def test_ag_news_is_read_as_utf8_and_never_guessed(tmp_path):
+    (file := tmp_path / "news.csv").write_text("1,Café,Open.\n2,Cup,Won.\n", "utf-8-sig")
+    assert labelled_texts(str(file), 2, classes=2) == (["Café Open.", "Cup Won."], ["1", "2"])
+    file.write_text("1,Café,Open.\n2,Cup,Won.\n", "cp1252")
+    with pytest.raises(PGAError, match=r"news.csv is not UTF-8. Save it as UTF-8, and run again"):
+        labelled_texts(str(file), 2, classes=2)
 
 
 def test_a_claims_status_is_computed():

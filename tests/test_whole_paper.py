@@ -17,8 +17,8 @@ from helpers import PGA, passages, run_pga, save_model
 from stand_in_hub import serve_texts, stand_in_hub
 
 from pga_nbdev.reproduction import plan
-from pga_nbdev.reproduction.settings import Settings
 from pga_nbdev.reproduction.jobs import labelled_texts
+from pga_nbdev.reproduction.settings import Settings
 
 FAMILIES = {"pythia": "gpt_neox", "phi": "phi", "OLMo": "olmo", "gemma": "gemma2"}
 SIZES = """
@@ -48,7 +48,7 @@ COMMAND = ["reproduce", "--settings", "small.ini", "--profile", "small", "--devi
 
 
 def serve_the_paper(root, jobs):
-    names = sorted({member.model for job in jobs for member in job.members})
+    names = sorted({member.label for job in jobs for member in job.members})
     for seed, name in enumerate(names):
         repo, _, revision = name.partition("@")
         family = FAMILIES[repo.split("/")[1].split("-")[0]]
@@ -89,8 +89,8 @@ def kill_when(condition, *arguments, **options):
 
 @pytest.mark.slow
 def test_the_paper_profile_through_faults_and_kills(tmp_path):
-    analyses = plan.analyses_of(plan.choose_notebooks())
-    jobs = {one: one.jobs(Settings.load("paper")) for one in analyses}
+    experiments = plan.experiments_of(plan.choose_notebooks())
+    jobs = {one: one.jobs(Settings.load("paper")) for one in experiments}
     names = serve_the_paper(tmp_path / "hub", [j for one in jobs if one.work for j in jobs[one]])
     (tmp_path / "small.ini").write_text(SIZES)
     out = tmp_path / "runs" / "small"
@@ -108,9 +108,9 @@ def test_the_paper_profile_through_faults_and_kills(tmp_path):
     assert len(names) == 11 + 3 * 8 and min(sent[429], sent[503]) >= 5
     assert weights <= len(names) + 2  # a kill may cut two downloads short
     assert not list((tmp_path / "cache").rglob("model.safetensors"))
-    for analysis in analyses:
-        finished = analysis.read(out).query("status == 'ok'").model
-        assert set(finished) == {job.model for job in jobs[analysis]}, analysis.name
+    for experiment in experiments:
+        finished = experiment.read(out).query("status == 'ok'").model
+        assert set(finished) == {job.label for job in jobs[experiment]}, experiment.name
     for number in range(1, 9):
         assert (out / f"fig{number}.png").stat().st_size > 20_000  # more than the words "not run"
     for number in range(1, 11):

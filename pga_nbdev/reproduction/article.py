@@ -6,7 +6,7 @@
 __all__ = ['SAMPLE', 'ABOUT', 'COMMITTED', 'digest', 'per_model', 'describe_sample', 'plot_by_depth', 'panel_per_model',
            'claims_in_words', 'Article']
 
-# %% ../../nbs/reproduction/06_article.ipynb #844c008c
+# %% ../../nbs/reproduction/06_article.ipynb #ab8d84fa
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+
+from ..core.errors import PGAError, require
+from ..core.files import csv_text, write_files
 from .claims import beside_paper, judge_all, published
 from .rows import Experiment, whole_rows
 from .settings import Settings
@@ -27,10 +30,7 @@ from pga_nbdev.results.style import (
     theme,
     zero_line,
 )
-from ..results.tables import escaped, in_words, listing, markdown_table  # noqa: F401
-
-from ..core.errors import PGAError, require
-from ..core.files import csv_text, write_files
+from ..results.tables import escaped, in_words, listing
 
 # %% ../../nbs/reproduction/06_article.ipynb #c5eedb20
 SAMPLE = ["n", "max_tokens", "precision", "texts"]
@@ -122,9 +122,9 @@ def claims_in_words(claims: pd.DataFrame) -> str:
         lines.append(f"- **{claim.status.capitalize()}.** {said}. {values}{note}")
     return "\n".join(lines)
 
-# %% ../../nbs/reproduction/06_article.ipynb #8deb78ff
-class Article:
-    "One notebook's run: its profile, its output folder, and whether to compute."
+# %% ../../nbs/reproduction/06_article.ipynb #8e3ccdbd
+class _Reading:
+    "A profile, its output folder, and whether to compute."
 
     def __init__(
         self,
@@ -151,16 +151,16 @@ class Article:
     def _markdown(self, text: str) -> None:
         self._display.display(self._display.Markdown(text))
 
-    def rows(self, analysis: Experiment) -> pd.DataFrame:
-        "An analysis's finished rows, brought up to date first if this run computes."
-        path = analysis.path(self.out)
+    def rows(self, experiment: Experiment) -> pd.DataFrame:
+        "An experiment's finished rows, brought up to date first if this run computes."
+        path = experiment.path(self.out)
         if self.compute:
-            analysis.update(self.settings, self.out)
+            experiment.update(self.settings, self.out)
         if path.exists() and whole_rows(path)[1]:
             raise PGAError(f"{path} was cut short. Restore it, or run `pga reproduce` again.")
-        rows = analysis.read(self.out)
+        rows = experiment.read(self.out)
         if self.compute:
-            outdated = rows.model.isin(analysis._outdated(rows, self.settings))
+            outdated = rows.model.isin(experiment.outdated(rows, self.settings))
             rows.loc[outdated, "status"] = "not run: its rows are from other settings"
             rows = rows[~(outdated & rows.model.duplicated())]
         self._note_read(path)
@@ -173,6 +173,10 @@ class Article:
         found = found.astype(dict.fromkeys(counts, int)).reset_index(drop=True)
         self._not_run.append((found, missing))
         return found
+
+# %% ../../nbs/reproduction/06_article.ipynb #3e1fcbb0
+class _Writing(_Reading):
+    "Tables and figures, into the output folder."
 
     def table(
         self,
@@ -232,6 +236,10 @@ class Article:
         }
         write_files(self.out, files)
         self._display.display(self._display.Image(figure_bytes(figure, dpi=100)))
+
+# %% ../../nbs/reproduction/06_article.ipynb #029d9eac
+class Article(_Writing):
+    "One notebook's run: its rows, its tables and figures, and its conclusions."
 
     def say(self, words: Callable[..., str], *tables: pd.DataFrame) -> None:
         "Display a paragraph that is computed from the tables."

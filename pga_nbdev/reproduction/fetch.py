@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['hub_label', 'ask_hub', 'open_sources', 'fetch_model', 'fetching_ahead', 'drop_weights']
 
-# %% ../../nbs/reproduction/09_fetch.ipynb #9aa9505c
+# %% ../../nbs/reproduction/09_fetch.ipynb #3b75b7f3
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,17 +15,17 @@ from threading import Thread
 
 from huggingface_hub import model_info
 from huggingface_hub.errors import HFValidationError
+
+from ..core import hub
+from ..core.errors import ModelUnavailable, PGAError, note
+from ..core.files import write_files
 from ..core.hub import Answers, HubFault, answering, hub_folder
 from ..models.checkpoint import Checkpoint
 from .jobs import Job, Need
 from .plan import check_sources
 from ..texts.sources import copied_source, extend_copy, streamed
 
-from ..core import hub as _hub
-from ..core.errors import ModelUnavailable, PGAError, note
-from ..core.files import write_files
-
-# %% ../../nbs/reproduction/09_fetch.ipynb #f1d297d8
+# %% ../../nbs/reproduction/09_fetch.ipynb #23062996
 def hub_label(job: Job) -> str | None:
     "The name of a job's checkpoint, if that comes from the hub."
     return None if job.recipe or Checkpoint(job.location).local else job.location
@@ -33,30 +33,24 @@ def hub_label(job: Job) -> str | None:
 
 def _is_reachable(labels: Iterable[str]) -> bool:
     "The client's own requests have no time limit, and a firewall may never answer them."
-    for name in () if _hub.is_offline() else (label.partition("@")[0] for label in labels):
+    for name in () if hub.is_offline() else (label.partition("@")[0] for label in labels):
         try:
-            _hub.patiently(name, partial(model_info, name, timeout=10))
+            hub.patiently(name, partial(model_info, name, timeout=10))
         except HFValidationError:
             continue
         except Exception as error:  # any answer will do
-            return not _hub.never_answered(error)
+            return not hub.never_answered(error)
         break
     return True
 
-# %% ../../nbs/reproduction/09_fetch.ipynb #3e0c1a62
+# %% ../../nbs/reproduction/09_fetch.ipynb #7c9b2f2b
 def _key(label: str) -> str:
     return hashlib.sha256(label.encode()).hexdigest()[:32]
 
 
-def _in_cache(label: str, cache: Path | None) -> Checkpoint:
-    checkpoint = Checkpoint(label)
-    checkpoint._hub_cache = cache
-    return checkpoint
-
-
 def _has_weights(label: str, cache: Path | None) -> bool:
     with suppress(PGAError), answering(Answers(reachable=False)):
-        return _in_cache(label, cache).downloaded
+        return Checkpoint(label, hub_cache=cache).downloaded
     return False
 
 
@@ -64,9 +58,9 @@ def _locate(label: str, drop: bool) -> Path:
     "The folder of a checkpoint's small files, which its weights will join."
     own = hub_folder("weights") / _key(label)
     apart = _has_weights(label, own) or (drop and not _has_weights(label, None))
-    return _in_cache(label, own if apart else None).folder
+    return Checkpoint(label, hub_cache=own if apart else None).folder
 
-# %% ../../nbs/reproduction/09_fetch.ipynb #ca47cfd1
+# %% ../../nbs/reproduction/09_fetch.ipynb #58799edf
 def _remember_refusal(label: str, reason: str) -> None:
     with suppress(PGAError):
         write_files(hub_folder("refusals"), {_key(label): reason})
@@ -74,7 +68,7 @@ def _remember_refusal(label: str, reason: str) -> None:
 
 def _ask(label: str, drop: bool, answers: Answers) -> None:
     record = hub_folder("refusals") / _key(label)
-    if _hub.is_offline() and record.is_file() and not _has_weights(label, None):
+    if hub.is_offline() and record.is_file() and not _has_weights(label, None):
         answers.refusals[label] = record.read_text("utf-8")
         return
     try:
@@ -101,7 +95,7 @@ def ask_hub(jobs: Iterable[Job], drop: bool = False) -> Answers:
             _ask(label, drop, answers)
     return answers
 
-# %% ../../nbs/reproduction/09_fetch.ipynb #af712b6e
+# %% ../../nbs/reproduction/09_fetch.ipynb #b286c655
 def open_sources(needs: Sequence[Need], answers: Answers) -> None:
     "Copy the hub's texts, and check every source. A fault that outlasts us joins `answers`."
     wanted: dict[str, int] = {}
@@ -109,16 +103,16 @@ def open_sources(needs: Sequence[Need], answers: Answers) -> None:
         if source := copied_source(job.get("texts")):
             count = 2 * job.number("n") + job.number("train_documents") * bool(job.recipe)
             wanted[source] = max(count, wanted.get(source, 0))
-    for source, count in wanted.items() if not _hub.is_offline() else ():
+    for source, count in wanted.items() if not hub.is_offline() else ():
         try:
             extend_copy(source, partial(streamed, source), count)
         except PGAError as error:
-            if not _hub.is_passing(error):
+            if not hub.is_passing(error):
                 raise
             answers.faults[source] = str(error)
     check_sources(n for n in needs if copied_source(n.job.get("texts")) not in answers.faults)
 
-# %% ../../nbs/reproduction/09_fetch.ipynb #38d82712
+# %% ../../nbs/reproduction/09_fetch.ipynb #bad2ec43
 def fetch_model(needs: Sequence[Need]) -> None:
     "Download one checkpoint and make its contexts."
     job = needs[0].owner
@@ -129,15 +123,15 @@ def fetch_model(needs: Sequence[Need]) -> None:
         if isinstance(error, HubFault):
             raise
         _remember_refusal(job.location, str(error))
-        print(f"{job.model}: not run: {error}")
+        print(f"{job.label}: not run: {error}")
         return
     for need in needs:
         if not any(member.recipe for member in need.job.members):
-            with _hub.unless_refused():  # the other model of a pair
-                need.job.contexts(need.kind)
-        need.job._release()
+            with hub.unless_refused():  # the other model of a pair
+                need.job.contexts(need.work.contexts)
+        need.job.release()
 
-# %% ../../nbs/reproduction/09_fetch.ipynb #0a1d42ec
+# %% ../../nbs/reproduction/09_fetch.ipynb #f6bb4bc8
 @contextmanager
 def fetching_ahead(label: str | None) -> Iterator[None]:
     "Download a checkpoint during this block. If that fails, its own step will meet the fault."
@@ -156,4 +150,4 @@ def drop_weights(label: str | None) -> None:
     "Delete a checkpoint's weights, if they were downloaded in order to be dropped."
     with suppress(ModelUnavailable):
         if label:
-            Checkpoint(label)._drop()
+            Checkpoint(label).drop()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['reproduce']
 
-# %% ../../nbs/reproduction/12_runner.ipynb #5edb2e5b
+# %% ../../nbs/reproduction/12_runner.ipynb #7fae4504
 import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,17 +14,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..core.errors import PGAError, first_line, note, require
+from ..core.files import check_writable
 from ..core.hub import Answers, answering, unless_refused
 from ..core.machine import core_count, describe_device, why_no_gpu
+from . import fetch as fetching
 from .executors import Step, check_executor, run_notebook, run_round
 from .gallery import write_gallery
 from .jobs import Job, Need
 from pga_nbdev.reproduction.plan import (
-    analyses_of,
     budget_of,
     check_room,
     choose_notebooks,
     describe_budget,
+    experiments_of,
     model_work,
     notebook_name,
     plan_table,
@@ -33,10 +36,6 @@ from pga_nbdev.reproduction.plan import (
 )
 from .rows import Experiment
 from .settings import Settings
-
-from ..core.errors import PGAError, first_line, note, require
-from ..core.files import check_writable
-from . import fetch as _fetching
 
 # %% ../../nbs/reproduction/12_runner.ipynb #e905f59a
 def _on_device(settings: Settings, device: str) -> Settings:
@@ -54,7 +53,7 @@ def _check_gpu(settings: Settings) -> None:
             "To run it on the CPU all the same, which takes days, add --device cpu."
         )
 
-# %% ../../nbs/reproduction/12_runner.ipynb #b33b5521
+# %% ../../nbs/reproduction/12_runner.ipynb #5196b98e
 def _check_folder(folder: Path) -> None:
     check_writable(folder)
     page = folder / "README.md"
@@ -65,16 +64,29 @@ def _check_folder(folder: Path) -> None:
         )
 
 
+def _checked(settings: Settings, executor: str, folder: Path) -> Settings:
+    "Refuse a run that cannot finish here. Gives the settings for its steps."
+    check_executor(executor)
+    _check_folder(folder)
+    require("papermill", "paper")
+    if executor == "slurm":
+        return _on_device(settings, "cuda") if _wants_gpu(settings) else settings
+    _check_gpu(settings)
+    note(f"Device: {describe_device(settings.get('device'))}")
+    return settings
+
+
 def _print_plan(settings: Settings, notebooks: Sequence[Path], out: Path, held: int | None) -> None:
-    table, unavailable = plan_table(settings, notebooks, out)
+    experiments = experiments_of(notebooks)
+    table, unavailable = plan_table(settings, experiments, out)
     print(f"Profile {settings.profile}, into {out}")
     print(f"Notebooks: {', '.join(map(notebook_name, notebooks))}\n")
     print(table.to_string(index=False) if len(table) else "No model work is needed.")
-    budget = budget_of(model_work(notebooks, settings, out))
+    budget = budget_of(model_work(experiments, settings, out))
     lines = [*unavailable.values(), "", describe_budget(budget), shortfall(budget, held)]
     print(*(line for line in lines if line is not None), sep="\n")
 
-# %% ../../nbs/reproduction/12_runner.ipynb #c8498352
+# %% ../../nbs/reproduction/12_runner.ipynb #8c86409b
 def _attempt(model: str, work: Callable[[], Any]) -> str | None:
     "Do `work`. Gives None, or what went wrong."
     try:
@@ -92,22 +104,22 @@ def _perform(needs: Sequence[Need], following: str | None = None, drop: bool = F
 
     job = needs[0].owner
     problems = []
-    with _fetching.fetching_ahead(following), keeping_loaded():
+    with fetching.fetching_ahead(following), keeping_loaded():
         for need in needs:
-            problems.append(_attempt(job.model, need.perform))
-            need.job._release()
+            problems.append(_attempt(job.label, need.perform))
+            need.job.release()
     if drop:
-        label = _fetching.hub_label(job)
-        problems.append(_attempt(job.model, partial(_fetching.drop_weights, label)))
+        label = fetching.hub_label(job)
+        problems.append(_attempt(job.label, partial(fetching.drop_weights, label)))
     return "\n".join(dict.fromkeys(filter(None, problems))) or None
 
-# %% ../../nbs/reproduction/12_runner.ipynb #57727c4c
+# %% ../../nbs/reproduction/12_runner.ipynb #46b09d89
 def _model_steps(
     needs: Sequence[Need], settings: Settings, executor: str, drop: bool
 ) -> dict[str, Step]:
     "A step for each checkpoint. Slurm runs them side by side, so there none looks ahead."
     groups = work_by_model(replace(n, job=replace(n.job, settings=settings)) for n in needs)
-    labels = [_fetching.hub_label(own[0].owner) for own in groups.values()]
+    labels = [fetching.hub_label(own[0].owner) for own in groups.values()]
     following = [None] * len(labels) if executor == "slurm" else [*labels[1:], None]
     return {
         model: partial(_perform, own, ahead, drop)
@@ -128,21 +140,21 @@ def _run_notebooks(
     problems = run_round(steps, executor, settings, folder / "jobs", at_once)
     return problems + run_round(last, executor, settings, folder / "jobs")
 
-# %% ../../nbs/reproduction/12_runner.ipynb #244954fe
+# %% ../../nbs/reproduction/12_runner.ipynb #d33b9904
 def _left_undone(
-    analyses: Sequence[Experiment], settings: Settings, folder: Path, answers: Answers
+    experiments: Sequence[Experiment], settings: Settings, folder: Path, answers: Answers
 ) -> Iterator[tuple[str, str]]:
     "Each model with unfinished rows, and its status."
-    for analysis in analyses:
-        statuses = dict(analysis.read(folder)[["model", "status"]].to_numpy())
-        for job in analysis.unfinished(settings, folder):
-            refusals = [answers.refusals.get(member.model) for member in job.members]
-            if (status := statuses.get(job.model, "ok")) != "ok":
-                yield job.model, status
+    for experiment in experiments:
+        statuses = dict(experiment.read(folder)[["model", "status"]].to_numpy())
+        for job in experiment.unfinished(settings, folder):
+            refusals = [answers.refusals.get(member.label) for member in job.members]
+            if (status := statuses.get(job.label, "ok")) != "ok":
+                yield job.label, status
             elif refusal := next(filter(None, refusals), None):
-                yield job.model, f"not run: {refusal}"
+                yield job.label, f"not run: {refusal}"
             else:
-                yield job.model, "failed: some of its rows are missing or out of date."
+                yield job.label, "failed: some of its rows are missing or out of date."
 
 
 def _report(undone: Sequence[tuple[str, str]], of_models: Sequence[str]) -> list[str]:
@@ -155,20 +167,22 @@ def _report(undone: Sequence[tuple[str, str]], of_models: Sequence[str]) -> list
             failures.append(f"{model}: {status.removeprefix('failed: ')}")
     return list(dict.fromkeys([*of_models, *failures])) if failures else []
 
-# %% ../../nbs/reproduction/12_runner.ipynb #72da68d0
+# %% ../../nbs/reproduction/12_runner.ipynb #dab70172
 def _fetch_all(needs: Sequence[Need]) -> list[str]:
     problems = []
     for model, own in work_by_model(needs).items():
         note(f"Fetching {model}")
-        problems.append(_attempt(model, partial(_fetching.fetch_model, own)))
+        problems.append(_attempt(model, partial(fetching.fetch_model, own)))
     if not any(problems):
         print("All that can be had is downloaded. Without --fetch, this runs with no network.")
     return list(filter(None, problems))
 
 
-def _jobs_of(analyses: Sequence[Experiment], settings: Settings) -> list[Job]:
+def _jobs_of(experiments: Sequence[Experiment], settings: Settings) -> list[Job]:
     "The jobs that need a model, with their options checked."
-    jobs = [job for analysis in analyses if analysis.work for job in analysis.jobs(settings)]
+    jobs = [
+        job for experiment in experiments if experiment.work for job in experiment.jobs(settings)
+    ]
     _ = [job.options for job in jobs]
     return jobs
 
@@ -178,7 +192,7 @@ def _with_notes(problems: list[str]) -> list[str]:
         note(f"Failed: {problem}")
     return problems
 
-# %% ../../nbs/reproduction/12_runner.ipynb #e1a9ee50
+# %% ../../nbs/reproduction/12_runner.ipynb #064b7fad
 def reproduce(
     profile: str = "cpu",
     settings_file: str | os.PathLike[str] | None = None,
@@ -195,28 +209,20 @@ def reproduce(
     settings = Settings.load(profile, settings_file, overrides, models)
     notebooks = choose_notebooks(only)
     folder = Path(out or Path("runs", profile))
-    analyses = analyses_of(notebooks)
-    jobs = _jobs_of(analyses, settings)
+    experiments = experiments_of(notebooks)
+    jobs = _jobs_of(experiments, settings)
     if not (dry_run or fetch):
-        check_executor(executor)
-        _check_folder(folder)
-        require("papermill", "paper")
-        if executor != "slurm":
-            _check_gpu(settings)
-            note(f"Device: {describe_device(settings.get('device'))}")
-        elif _wants_gpu(settings):
-            settings = _on_device(settings, "cuda")
-
+        settings = _checked(settings, executor, folder)
     planning = _on_device(settings, "cpu")  # this may be a login node
     together = len(jobs) * 2 if fetch or executor == "slurm" else 2
     held = together if drop_weights else None  # how many downloads are on disk at a time
-    answers = _fetching.ask_hub(jobs, drop_weights)
+    answers = fetching.ask_hub(jobs, drop_weights)
     with answering(answers):
         if dry_run:
             _print_plan(planning, notebooks, folder, held)
             return []
-        needs = model_work(notebooks, planning, folder)
-        _fetching.open_sources(needs, answers)
+        needs = model_work(experiments, planning, folder)
+        fetching.open_sources(needs, answers)
         check_room(needs, held)
 
     with answering(answers):
@@ -229,6 +235,6 @@ def reproduce(
         parameters |= {"overrides": dict(settings.overrides), "models": list(models)}
         problems = _run_notebooks(notebooks, parameters, settings, executor)
         write_gallery(folder, profile)
-        problems += _report(list(_left_undone(analyses, planning, folder, answers)), of_models)
+        problems += _report(list(_left_undone(experiments, planning, folder, answers)), of_models)
     print(f"Figures and tables are in {folder}, with a README.md that shows them all.")
     return _with_notes(problems)

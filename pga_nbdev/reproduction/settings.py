@@ -22,12 +22,12 @@ def project_file(name: str) -> Path:
     package = Path(pga_nbdev.__file__).parent
     return (package / "_shipped" if (package / "_shipped").is_dir() else package.parent) / name
 
-# %% ../../nbs/reproduction/01_settings.ipynb #7338efe3
+# %% ../../nbs/reproduction/01_settings.ipynb #757f8c36
 def _read_profiles(file: str | os.PathLike[str] | None) -> configparser.ConfigParser:
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     parser.read(project_file("settings.ini"), encoding="utf-8")
     known = set(parser["defaults"])
-    analyses = {key.split(".")[0] for key in known if "." in key}
+    groups = {key.split(".")[0] for key in known if "." in key}
     if file is not None:
         try:
             parser.read_string(Path(file).read_text(encoding="utf-8-sig"), str(file))
@@ -35,8 +35,8 @@ def _read_profiles(file: str | os.PathLike[str] | None) -> configparser.ConfigPa
             raise PGAError(f"Cannot read the settings in {file}: {first_line(error)}") from error
     for section in parser.sections():
         for key in parser[section]:
-            analysis, _, name = key.rpartition(".")
-            if key not in known | {"extends"} and not (analysis in analyses and name in known):
+            group, _, name = key.rpartition(".")
+            if key not in known | {"extends"} and not (group in groups and name in known):
                 raise PGAError(
                     f"[{section}] has an unknown setting {key!r}. "
                     f"The settings are {', '.join(sorted(known))}."
@@ -63,7 +63,18 @@ def _sections(
             merged.setdefault(model.strip(), {}).update(parser[section])
     return merged
 
-# %% ../../nbs/reproduction/01_settings.ipynb #902014ac
+# %% ../../nbs/reproduction/01_settings.ipynb #c3331216
+def _choose(profile: dict[str, str], models: Sequence[str]) -> tuple[str, ...]:
+    lists = " ".join(value for key, value in profile.items() if key.split(".")[-1] == "models")
+    listed = lists.replace("+", " ").replace(",", " ").split()
+    full_names = {name.split("/")[-1]: name for name in listed}
+    chosen = tuple(
+        full_names.get(name, name) for name in " ".join(models).replace(",", " ").split()
+    )
+    profile["models"] += "".join(f" {name}" for name in chosen if name not in listed)
+    return chosen
+
+# %% ../../nbs/reproduction/01_settings.ipynb #2ce65421
 @dataclass(frozen=True, eq=False)
 class Settings:
     "One profile, with the command line's choices on top."
@@ -83,23 +94,15 @@ class Settings:
     ) -> Self:
         "Read a profile. Any of `models` that it does not list is added to its `models`."
         sections = _sections(_read_profiles(file), profile)
-        lists = " ".join(
-            value for key, value in sections[""].items() if key.split(".")[-1] == "models"
-        )
-        listed = lists.replace("+", " ").replace(",", " ").split()
-        full_names = {name.split("/")[-1]: name for name in listed}
-        chosen = tuple(
-            full_names.get(name, name) for text in models for name in text.replace(",", " ").split()
-        )
-        sections[""]["models"] += "".join(f" {name}" for name in chosen if name not in listed)
+        chosen = _choose(sections[""], models)
         return cls(profile, sections, dict(overrides or {}), chosen)
 
-    def get(self, key: str, analysis: str = "", model: str = "") -> str:
-        "A value, for one analysis of one model."
+    def get(self, key: str, group: str = "", model: str = "") -> str:
+        "A value, for one group and one model."
         own = [self.sections.get(model, {}), self.sections[""]]
-        particular = f"{analysis}.{key}"
+        particular = f"{group}.{key}"
         places = [(self.overrides, particular), *((section, particular) for section in own)]
-        # --texts replaces the main texts, and not those that one analysis has of its own.
+        # --texts replaces the main texts, and not those that one group has of its own.
         places.insert(3 if key == "texts" else 1, (self.overrides, key))
         return next(
             place[name]
@@ -107,31 +110,25 @@ class Settings:
             if name in place
         )
 
-    def words(self, key: str, analysis: str = "", model: str = "") -> list[str]:
+    def words(self, key: str, group: str = "", model: str = "") -> list[str]:
         "A list, parted by spaces or commas."
-        return self.get(key, analysis, model).replace(",", " ").split()
+        return self.get(key, group, model).replace(",", " ").split()
 
-    def numbers(self, key: str, analysis: str = "", model: str = "") -> list[int]:
+    def numbers(self, key: str, group: str = "", model: str = "") -> list[int]:
         "A list of one or more whole numbers."
-        words = self.words(key, analysis, model)
+        words = self.words(key, group, model)
         if not words or not all(word.isdecimal() for word in words):
             raise PGAError(
-                f"The setting {key} must hold whole numbers, "
-                f"not {self.get(key, analysis, model)!r}."
+                f"The setting {key} must hold whole numbers, not {self.get(key, group, model)!r}."
             )
         return [int(word) for word in words]
 
-    def is_set(self, key: str, analysis: str = "", model: str = "") -> bool:
+    def is_set(self, key: str, group: str = "", model: str = "") -> bool:
         "A setting that is yes or no."
-        return self.get(key, analysis, model).lower() in ("yes", "true", "1")
+        return self.get(key, group, model).lower() in ("yes", "true", "1")
 
-    def models(self, analysis: str) -> list[str]:
-        "The models of an analysis. A pair is written A+B."
-        listed = self.words("models", analysis)
-        return list(
-            dict.fromkeys(
-                name
-                for word in listed
-                for name in (self.words("models") if word == "*" else [word])
-            )
-        )
+    def models(self, group: str) -> list[str]:
+        "The models of a group. A pair is written A+B."
+        listed = self.words("models", group)
+        named = (self.words("models") if word == "*" else [word] for word in listed)
+        return list(dict.fromkeys(name for names in named for name in names))
