@@ -8,10 +8,8 @@ from helpers import FAMILIES, FLAGS, SAMPLE, SMALL, VOCAB, save_model, tiny_mode
 from scipy import stats
 
 import pga_nbdev as pga
-from pga_nbdev.core.options import Options
-from pga_nbdev.models import network as _gradients
+from pga_nbdev.models import network
 from pga_nbdev.analyses.ablate import rotation_edits
-from pga_nbdev.studies.readouts import fisher_bases
 
 rng = np.random.default_rng(0)
 IDS = [rng.integers(2, VOCAB, size=rng.integers(9, 12)).tolist() for _ in range(24)]
@@ -230,9 +228,9 @@ def test_the_fisher_readout_is_cached_by_content_and_is_the_objects(folder, monk
         pga.measure(folder, **SMALL, readout="fisher", seed=1).table.rho, first.rho
     )
     with pytest.raises(pga.PGAError, match="rank of the Fisher information, which is 6"):
-        fisher_bases(pga.extract(folder, **SAMPLE), Options(k=9, fisher_n=1))
+        pga.measure(folder, **SAMPLE, readout="fisher", k=9, fisher_n=1)
     monkeypatch.setattr(
-        _gradients, "state_gradients", lambda *_: pytest.fail("a second backward pass")
+        network, "state_gradients", lambda *_: pytest.fail("a second backward pass")
     )
     assert pga.measure(folder, **SMALL, readout="fisher").table.equals(first)
     assert len(pga.measure(folder, **SMALL | {"k": 4}, readout="fisher", site="mlp").table) == 3

@@ -4,6 +4,7 @@ import html
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import fields, replace
 
 import matplotlib.pyplot as plt
@@ -216,6 +217,27 @@ def test_the_command_line_prints_latex(pga_command, folder, tmp_path):
     assert (status, printed) == (0, pga.load(tmp_path / "run").to_latex() + "\n")
 
 
+def test_printing_a_result_imports_no_matplotlib():
+    program = f"""
+import sys, pga_nbdev as pga
+runs = {str(RUNS)!r}
+opened = {{pga.load: "bootstrap", pga.Diagnosis.load: "diagnose", pga.Comparison.load: "compare"}}
+for load, name in opened.items():
+    found = load(runs + "/" + name)
+    repr(found), found._repr_html_(), found.to_latex(), found.to_dict(), found.to_csv()
+assert not {{"matplotlib", "torch"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_html_has_the_numbers_and_no_markup_of_a_users(profile, diagnosis):
+    named = changed(profile, model="<b>mine", notes=["<i>one"])
+    for result in (named, replace(diagnosis, profile=named)):
+        page = result._repr_html_()
+        assert "&lt;b&gt;mine" in page and "&lt;i&gt;one" in page and "<b>" not in page
+    assert f"<td>{profile.table.z[2]:+.1f}</td>" in named._repr_html_()
+
+
 def test_a_diagnosis_comes_back_whole(diagnosis, saved):
     loaded = pga.Diagnosis.load(saved)
     assert loaded.to_dict() == diagnosis.to_dict() and repr(loaded) == repr(diagnosis)
@@ -283,7 +305,8 @@ def test_the_opening_follows_the_tables(diagnosis):
     assert answers["Does that hold?"].startswith("Not under every control.")
     assert "“seed 1”, layer 2 is above chance" in answers["Does that hold?"]
     assert "stays negative even without the top 20" in answers["Which components cause it?"]
-    assert "<NA>" not in words_of(render_report(doubtful, {"profile.png": b""}))
+    page = render_report(doubtful.profile, doubtful.tables(), answers, {"profile.png": b""})
+    assert "<NA>" not in words_of(page)
 
 
 def test_a_low_layer_0_is_neither_shaded_nor_called_masked(diagnosis):

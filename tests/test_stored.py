@@ -16,7 +16,7 @@ from pga_nbdev.paper.scale import PROFILES
 from pga_nbdev.reproduction.article import Article
 from pga_nbdev.reproduction.rows import whole_rows
 from pga_nbdev.results.store import save_result
-from pga_nbdev.results.result import save_profiles
+from pga_nbdev.results.result import Profiles
 
 RELEASE = ROOT / "tests" / "released" / "0.1.0"
 RUN = ["layers.csv", "null.csv", "profile.pdf", "profile.png", "run.json"]
@@ -74,7 +74,7 @@ def test_a_result_in_several_folders_is_written_whole_or_not_at_all(files, tmp_p
 
 def test_no_two_models_share_a_sub_folder(profile, tmp_path):
     names = ["a b", "A_b", "profile.png"]
-    save_profiles([replace(profile, run=profile.run | {"model": name}) for name in names], tmp_path)
+    Profiles([replace(profile, run=profile.run | {"model": name}) for name in names]).save(tmp_path)
     assert sorted(pga.load(path.parent).name for path in tmp_path.glob("*/run.json")) == sorted(
         names
     )

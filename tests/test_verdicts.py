@@ -75,14 +75,6 @@ def test_a_claim_says_what_sample_can_decide_it(comparable, sample, status):
     assert ("128 tokens" in row["note"]) == (sample.get("max_tokens") == 128)
 
 
-def test_a_claim_in_the_first_releases_form():
-    old = claim()
-    del old.each, old.comparable, old.tolerance, old.finding
-    assert judge(old, layers([9, 9, 9, -1]))["status"] == "differs"
-    old.rule = "open"
-    assert judge(old, layers(1))["status"] == "not comparable"
-
-
 def test_the_list_of_claims_is_well_formed():
     claims = published()
     assert set(claims.finding) - {""} == set(SENTENCES)

@@ -164,7 +164,7 @@ class Table(Result):
             note(message)
         return self.table
 
-# %% ../../nbs/results/06_result.ipynb #19e72103
+# %% ../../nbs/results/06_result.ipynb #997c9923
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile(Result):
     "Subspace PGA of each layer."
@@ -221,9 +221,7 @@ class Profile(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "Draw z by layer, with masked layers shaded. The band is the 95% interval, or ± 2 z_se."
-        from pga_nbdev.results.plots import draw_profile
-
-        return draw_profile(self, ax)
+        return plot(self, ax=ax)
 
     def to_dict(self) -> dict[str, Any]:
         "The run and its `layers`, ready for JSON."
