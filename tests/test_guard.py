@@ -395,3 +395,111 @@ def test_without_fast_products_every_layers_stream_has_a_gradient(folder):
         )
         gradients = torch.autograd.grad(logits[0, -1, 5], streams)
     assert len(gradients) == 4 and all(gradient[0, -1].norm() > 0 for gradient in gradients)
+
+
+def quantised(folder, bits, model=None):
+    """A model that bitsandbytes has quantised. Some of its activations count as outliers."""
+    pytest.importorskip("bitsandbytes")
+    model = model or tiny_model("llama", hidden_size=64, head_dim=16)
+    model.save_pretrained(folder)
+    config = transformers.BitsAndBytesConfig(**{f"load_in_{bits}bit": True}, llm_int8_threshold=2.5)
+    return type(model).from_pretrained(
+        folder, quantization_config=config, device_map="cpu", dtype=torch.float32
+    )
+
+
+def patched_by_hand(model, block, ids, state):
+    def replace(_, given):
+        stream = given[0].clone()
+        stream[0, -1] = torch.tensor(state)
+        return (stream, *given[1:])
+
+    with torch.no_grad(), block.register_forward_pre_hook(replace):
+        return model(torch.tensor([ids]), output_hidden_states=True).hidden_states[-1][0, -1]
+
+
+def assert_patches_right(states, model, block, ids, count=3, tolerance=2e-3):
+    """`block` is the one that layer 1 enters."""
+    moved = np.random.default_rng(0).normal(size=(count, states.hidden.shape[2])).astype("float32")
+    with states.running() as network:
+        found = patcher(network, ids, tolerance)(ids, np.ones(count, int), moved)
+    wanted = [patched_by_hand(model, block, ids, state) for state in moved]
+    np.testing.assert_allclose(found, np.stack(wanted), atol=2e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("bits", [8, 4])
+def test_bitsandbytes_as_an_object_and_as_a_folder(bits, tmp_path):
+    model = quantised(tmp_path / "plain", bits)
+    model.save_pretrained(tmp_path / "quantised")
+    for given in (model, tmp_path / "quantised"):
+        states = assert_right(given, model, sites=True)
+        assert_patches_right(states, model, model.model.layers[1], IDS[0])
+        with states.running() as network:
+            assert network.alone == (bits == 8)
+    adapted = peft.get_peft_model(model, lora(init_lora_weights=False)).eval()
+    assert_right(adapted, adapted)
+
+
+class SharedScale(nn.Module):
+    """Rounds its input to 8 bits, at one scale for all positions and contexts."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, states):
+        step = states.abs().max() / 127
+        return self.layer((states / step).round() * step)
+
+
+def with_shared_scales():
+    model = tiny_model("llama")
+    for block in model.model.layers:
+        block.mlp.down_proj = SharedScale(block.mlp.down_proj)
+    return model
+
+
+def test_any_shared_scale_runs_one_context_at_a_time():
+    model = with_shared_scales()
+    assert_patches_right(assert_right(model, model), model, model.model.layers[1], IDS[0])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("leak", ["attention", "mean"])
+@pytest.mark.parametrize("kind", ["bitsandbytes", "torch", "own"])
+def test_rounding_excuses_no_real_look_ahead(kind, leak, tmp_path):
+    if kind == "torch":
+        model = tiny_model("llama")
+        model.model = torch.ao.quantization.quantize_dynamic(model.model, {nn.Linear})
+    else:
+        model = with_shared_scales() if kind == "own" else quantised(tmp_path, 8)
+    block = model.model.layers[1]
+    if leak == "attention":
+        block.self_attn.is_causal = False
+    else:
+        block.mlp.register_forward_hook(lambda _, __, out: out + 0.05 * out.mean(1, keepdim=True))
+    with pytest.raises(pga.PGAError, match="not causal"):
+        pga.extract(model, IDS, min_tokens=1)
+
+
+@pytest.mark.parametrize("length", [20, 31, 32, 40])
+@pytest.mark.parametrize("family", ["gpt_neo", "mistral"])
+def test_patches_keep_a_local_window(family, length):
+    """GPT-Neo counts its window by places, and Mistral's is in its mask. No trial could fail."""
+    if family == "gpt_neo":
+        model = tiny_model(family, window_size=32, attention_types=[[["local"], 3]])
+    else:
+        model = tiny_model(family, sliding_window=32, num_key_value_heads=2)
+    block = (model.transformer.h if family == "gpt_neo" else model.model.layers)[1]
+    ids = np.random.default_rng(0).integers(9, 300, length).tolist()
+    states = pga.extract(model, [ids, *IDS], min_tokens=1)
+    assert_patches_right(states, model, block, ids, count=25, tolerance=np.inf)
+
+
+@pytest.mark.parametrize("limit", ["window_size", "max_position_embeddings"])
+def test_patches_keep_a_limit_that_is_not_declared(limit):
+    model = tiny_model("gpt_neo", attention_types=[[["local"], 3]], **{limit: 32})
+    model.config.window_size = 256
+    states = pga.extract(model, IDS, min_tokens=1)
+    assert_patches_right(states, model, model.transformer.h[1], IDS[0], count=25)

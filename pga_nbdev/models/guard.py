@@ -6,9 +6,9 @@
 __all__ = ['input_embedding', 'check_finite', 'head_weight', 'find_head', 'agrees', 'invocation', 'check_causal', 'check_cache',
            'choose_batching']
 
-# %% ../../nbs/models/06_guard.ipynb #d9de9dd9
-from collections.abc import Sequence
-from contextlib import suppress
+# %% ../../nbs/models/06_guard.ipynb #904498fc
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -78,16 +78,15 @@ def _is_tied(stack: Stack, matrix: Array) -> bool:
         return module.weight.data_ptr() == stack.output.weight.data_ptr()
     return np.array_equal(input_embedding(stack), matrix)
 
-# %% ../../nbs/models/06_guard.ipynb #bf4450f0
+# %% ../../nbs/models/06_guard.ipynb #da3c56db
 def _distance(found: Array, wanted: Array) -> float:
     "The relative error."
     return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
 
 
-def _rounding(stack: Stack, dtype: torch.dtype) -> float:
-    "How far rounding can move the logits of states in `dtype`."
-    exact = dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
-    return 1e-3 if exact and stack.device.type != "cuda" else 5e-2
+def _rounding(*tensors: Tensor) -> float:
+    "How far rounding can move logits, at the precision of the coarsest of these."
+    return 1e-3 if all(each.dtype.itemsize >= 4 for each in tensors) else 5e-2
 
 
 def check_finite(rows: Array) -> None:
@@ -99,7 +98,7 @@ def check_finite(rows: Array) -> None:
             "it already is, the weights are damaged."
         )
 
-# %% ../../nbs/models/06_guard.ipynb #3166ac34
+# %% ../../nbs/models/06_guard.ipynb #c3d82f55
 def _check_logits(stack: Stack, head: Head, rows: Array, logits: Tensor, tolerance: float) -> None:
     "Refuse a head that does not turn the last states of `rows` into these logits."
     wanted = as_array(logits[:, -1])
@@ -114,7 +113,7 @@ def _check_logits(stack: Stack, head: Head, rows: Array, logits: Tensor, toleran
             for module in stack.output.modules()
         )
         cause = "It transforms its last state or its logits in some further way."
-        if "quant" in kinds.lower():
+        if "quant" in kinds.lower() or "8bit" in kinds:
             cause = "Its head is quantised, and rounds the states too. Dequantise it."
         raise PGAError(
             f"The head of {stack.name} is not one linear map from its last state to its logits. "
@@ -138,7 +137,7 @@ def head_weight(stack: Stack, states: Tensor) -> Tensor:
     "A tensor of the dtype and device that the head takes. A head of integers takes `states`."
     return next((each for each in stack.output.parameters() if each.is_floating_point()), states)
 
-# %% ../../nbs/models/06_guard.ipynb #1f9a8ded
+# %% ../../nbs/models/06_guard.ipynb #bfc49da7
 def find_head(stack: Stack, probe: list[int]) -> Head:
     "The model's final norm and head, checked on the context `probe`."
     rows, last, logits = stack.rows([probe], logits=None)
@@ -163,7 +162,7 @@ def find_head(stack: Stack, probe: list[int]) -> Head:
     cap = _logit_cap(stack.config)
     uncapped = cap * np.arctanh(np.clip(wanted / cap, -0.9999, 0.9999)) if cap else wanted
     scale = float(np.median(uncapped[raw != 0] / raw[raw != 0]))
-    tolerance = max(_rounding(stack, like.dtype), _rounding(stack, last.dtype))
+    tolerance = _rounding(like, last)
     head = replace(head, scale=1.0 if abs(scale - 1) < tolerance else scale, cap=cap)
     _check_logits(stack, head, rows, logits, tolerance)
     return head
@@ -191,7 +190,7 @@ def agrees(
     nudged = np.concatenate([stack.rows([ids], change=_nudged)[0] for ids in contexts])
     return bool((errors <= negligible + 3 * _errors(nudged, alone)).all())
 
-# %% ../../nbs/models/06_guard.ipynb #c4d55594
+# %% ../../nbs/models/06_guard.ipynb #3a126125
 def invocation(stack: Stack) -> list[int]:
     "The tokens that switch an adapter on."
     adapters = getattr(stack.owner, "peft_config", {}).values()
@@ -202,41 +201,68 @@ def invocation(stack: Stack) -> list[int]:
     ]
 
 
-def _looks_ahead(stack: Stack) -> bool:
-    dynamic = any(
-        type(module).__module__.startswith("torch.ao.") for module in stack.layout.blocks.modules()
-    )
-    return dynamic or bool(invocation(stack))
-
-# %% ../../nbs/models/06_guard.ipynb #932635d7
-def _changes_scale(stack: Stack, shortest: int, longest: int) -> bool:
-    rope = getattr(stack.config, "rope_parameters", None) or {}
-    kinds = [
-        kind
-        for kind in (rope, *rope.values())
-        if isinstance(kind, dict) and kind.get("rope_type") == "longrope"
-    ]
-    return any(
-        shortest <= kind.get("original_max_position_embeddings", shortest) < longest
-        for kind in kinds
-    )
-
-# %% ../../nbs/models/06_guard.ipynb #d339a3b0
-def check_causal(stack: Stack) -> None:
-    "Refuse a model in which the start of an input depends on its end."
+def _sees_ahead(stack: Stack) -> bool:
+    "Do the states at the first two positions depend on later tokens?"
+    avoided = set(invocation(stack))
+    spare = min(set(range(len(avoided) + 1)) - avoided)
     inputs = (stack.probe, [*stack.probe[:2], *(token // 2 for token in stack.probe[2:])])
-    runs = [stack.rows([ids])[1] for ids in inputs]
+    runs = [stack.rows([[spare if each in avoided else each for each in ids]])[1] for ids in inputs]
     first, second = (as_array(last[0, : 2 - len(stack.probe)]) for last in runs)
-    if (
-        first.any()
-        and _distance(second, first) > _rounding(stack, runs[0].dtype) / 10
-        and not _looks_ahead(stack)
-    ):
-        raise PGAError(
-            f"This model is not causal: a token's state depends on later tokens. {ARRAY_ROUTE}"
-        )
+    return bool(first.any()) and _distance(second, first) > _rounding(*runs) / 10
 
-# %% ../../nbs/models/06_guard.ipynb #4f08c2db
+# %% ../../nbs/models/06_guard.ipynb #08c7cf9b
+def _by_position(module: nn.Module, given: Tensor) -> Tensor | None:
+    "The output of each position alone, if positions share nothing but a scale for rounding."
+    with suppress(Exception):  # a module that cannot take other shapes raises what its author chose
+        whole = module(given.clone())
+        order = [*reversed(range(given.shape[-2])), -1, -1]
+        reordered = as_array(module(given[..., order, :]))
+        if _distance(reordered, as_array(whole[..., order, :])) < _rounding(whole) / 100:
+            alone = torch.cat([module(each.clone()) for each in given.split(1, -2)], -2)
+            if _distance(as_array(alone), as_array(whole)) < 0.25:
+                return alone
+    return None
+
+
+@contextmanager
+def _scales_apart(stack: Stack) -> Iterator[None]:
+    "In the `with`, each position has a scale of its own."
+    alone: dict[nn.Module, Tensor | None] = {}
+    busy: list[nn.Module] = []
+
+    def before(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not busy and not kwargs and len(args) == 1:
+            busy.append(module)
+            alone[module] = _by_position(module, args[0])
+            busy.clear()
+
+    def after(module: nn.Module, *_: Any) -> Tensor | None:
+        return None if busy else alone.pop(module, None)
+
+    with ExitStack() as hooks:
+        for module in stack.layout.blocks.modules():
+            hooks.enter_context(
+                module.register_forward_pre_hook(before, with_kwargs=True, prepend=True)
+            )
+            hooks.enter_context(module.register_forward_hook(after))
+        yield
+
+# %% ../../nbs/models/06_guard.ipynb #ea89e664
+def check_causal(stack: Stack) -> bool:
+    "Refuse a model that reads later tokens. Say whether each context must run alone and unpadded."
+    if not _sees_ahead(stack):
+        kinds = {type(module) for module in stack.layout.blocks.modules()}
+        return bool(invocation(stack)) or any(
+            kind.__module__.startswith("torch.ao.") or "8bitLt" in kind.__name__ for kind in kinds
+        )
+    with _scales_apart(stack):
+        if _sees_ahead(stack):
+            raise PGAError(
+                f"This model is not causal: a token's state depends on later tokens. {ARRAY_ROUTE}"
+            )
+    return True
+
+# %% ../../nbs/models/06_guard.ipynb #ad825e66
 def check_cache(stack: Stack) -> None:
     "Refuse a model whose states differ with and without its key-value cache."
     slots = [
@@ -251,15 +277,28 @@ def check_cache(stack: Stack) -> None:
             cached = stack.run(ids, lambda *_: None, use_cache=True)[0]
         except PGAError:  # then it runs in one way only
             return
-        if _distance(as_array(cached), as_array(without)) > _rounding(stack, without.dtype):
+        if _distance(as_array(cached), as_array(without)) > _rounding(without):
             raise PGAError(
                 f"Blocks of this {stack.name} share a layer_idx, so its states differ with and "
                 "without its key-value cache. Set config.use_cache = False to measure it without."
             )
 
-# %% ../../nbs/models/06_guard.ipynb #e536886c
+# %% ../../nbs/models/06_guard.ipynb #932635d7
+def _changes_scale(stack: Stack, shortest: int, longest: int) -> bool:
+    rope = getattr(stack.config, "rope_parameters", None) or {}
+    kinds = [
+        kind
+        for kind in (rope, *rope.values())
+        if isinstance(kind, dict) and kind.get("rope_type") == "longrope"
+    ]
+    return any(
+        shortest <= kind.get("original_max_position_embeddings", shortest) < longest
+        for kind in kinds
+    )
+
+# %% ../../nbs/models/06_guard.ipynb #8968b4a9
 def choose_batching(
-    stack: Stack, head: Head, contexts: Sequence[Sequence[int]], negligible: float
+    stack: Stack, head: Head, contexts: Sequence[Sequence[int]], negligible: float, single: bool
 ) -> str:
     "The quickest right way to batch `contexts`: `padded`, of `equal` length, or `single`."
     ordered = sorted(contexts, key=len)
@@ -272,10 +311,9 @@ def choose_batching(
     for ids in sample:
         rows, last, logits = stack.rows([ids], logits=1)
         check_finite(rows)
-        tolerance = max(_rounding(stack, last.dtype), _rounding(stack, logits.dtype))
-        _check_logits(stack, head, rows, logits, tolerance)
+        _check_logits(stack, head, rows, logits, _rounding(last, logits))
         alone.append(rows)
-    if not stack.layout.hooked or _looks_ahead(stack):
+    if single or not stack.layout.hooked:
         return "single"
     if not _changes_scale(stack, len(ordered[0]), len(longest)):
         with suppress(PGAError, torch.OutOfMemoryError):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['build', 'quiet_transformers', 'load_network', 'keeping_loaded', 'load_or_reuse']
 
-# %% ../../nbs/models/09_loading.ipynb #4002d330
+# %% ../../nbs/models/09_loading.ipynb #7c9e5f5e
 import os
 import re
 import warnings
@@ -21,6 +21,7 @@ from transformers.utils import logging as hf_logging
 
 from ..core.errors import ARRAY_ROUTE, PGAError, first_line, note, require
 from ..core.machine import release_memory, torch_device
+from ..core.precision import full_precision
 from .checkpoint import Checkpoint
 from .guard import agrees
 from .identity import tensors_in
@@ -40,7 +41,7 @@ def _classes(config: Any) -> list[Any]:
         return [transformers.AutoModelForCausalLM, *others]
     return others
 
-# %% ../../nbs/models/09_loading.ipynb #2f027898
+# %% ../../nbs/models/09_loading.ipynb #d7bc9611
 def _placement(checkpoint: Checkpoint, device: str) -> dict[str, Any]:
     stored = sum(file.stat().st_size for file in checkpoint.weights)
     # Weights stored in half precision double in float32, and the batches need room too.
@@ -51,6 +52,9 @@ def _placement(checkpoint: Checkpoint, device: str) -> dict[str, Any]:
     ):
         require("accelerate", "accelerate")
         return {"device_map": "balanced"}
+    if getattr(checkpoint.config, "quantization_config", None):
+        require("accelerate", "accelerate")
+        return {"device_map": {"": device}}
     return {}
 
 # %% ../../nbs/models/09_loading.ipynb #c85d5e8d
@@ -179,7 +183,7 @@ def _merged(model: Any, label: str) -> Any:
         )
     return merged
 
-# %% ../../nbs/models/09_loading.ipynb #4d59eb1d
+# %% ../../nbs/models/09_loading.ipynb #d9394bda
 def _build_as(checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str) -> Any:
     if not (base := checkpoint.base):
         return _plain(checkpoint, kind, dtype, device)
@@ -195,6 +199,7 @@ def _attempts(checkpoint: Checkpoint, dtype: torch.dtype, device: str) -> Iterat
             yield str(error)  # the error itself would keep the failed model in memory
 
 
+@full_precision()
 @torch.no_grad()
 def build(checkpoint: Checkpoint, dtype: torch.dtype, device: str) -> Any:
     "The model of `checkpoint`, from exactly the files that its fingerprint is of."
@@ -318,7 +323,8 @@ def _keeps_states(network: Network, mixed: bool) -> bool:
     except PGAError:
         return False
 
-# %% ../../nbs/models/09_loading.ipynb #39e0ad88
+# %% ../../nbs/models/09_loading.ipynb #9e90bc2c
+@torch.inference_mode(False)  # weights made in that mode could never give gradients
 def _load(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Network:
     "Without `fast` the model keeps torch's own products, with gradients, and `mixed` is float32."
     if (device := torch_device(device)) == "cpu":
@@ -336,6 +342,7 @@ def _load(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Ne
         with evaluating(model):
             network = Network(model)
             fast = fast and (precision == "mixed" or (precision == "float32" and device == "cpu"))
+            fast = fast and not getattr(model, "is_quantized", False)
             spoilt = fast and not _keeps_states(network, precision == "mixed")
     if spoilt:
         del model, network

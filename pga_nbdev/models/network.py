@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['evaluating', 'Network']
 
-# %% ../../nbs/models/08_network.ipynb #f2e880aa
+# %% ../../nbs/models/08_network.ipynb #bba521a9
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from ..core.arrays import Array
 from ..core.errors import PGAError, first_line, note
+from ..core.precision import full_precision
 from pga_nbdev.models.guard import (
     check_cache,
     check_causal,
@@ -31,27 +32,27 @@ from .head import Head
 from .sites import SITES, NoSplit, Term, adds_up, find_split, recording
 from .stack import Stack
 
-# %% ../../nbs/models/08_network.ipynb #d5190105
+# %% ../../nbs/models/08_network.ipynb #83fea10a
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    "Run `model` in evaluation mode with no gradients, then restore the mode of every module."
+    "Run `model` in evaluation mode at full precision and with no gradients, then restore it."
     modes = [(module, module.training) for module in model.modules()]
     try:
         model.eval()
-        with torch.no_grad():
+        with full_precision(), torch.no_grad():
             yield
     finally:
         for module, mode in modes:
             module.training = mode
 
-# %% ../../nbs/models/08_network.ipynb #ed991ec8
-def _checked(model: Any) -> tuple[Stack, Head]:
-    "The model's stack and head, once the guard has passed them."
+# %% ../../nbs/models/08_network.ipynb #534fdab4
+def _checked(model: Any) -> tuple[Stack, Head, bool]:
+    "The model's stack and head once the guard has passed them, and whether contexts run alone."
     try:
         stack = Stack(model)
-        check_causal(stack)
+        alone = check_causal(stack)
         check_cache(stack)
-        return stack, find_head(stack, [*invocation(stack), *stack.probe])
+        return stack, find_head(stack, [*invocation(stack), *stack.probe]), alone
     except (PGAError, torch.OutOfMemoryError):
         raise
     except (RuntimeError, TypeError, ValueError, AttributeError) as error:
@@ -83,12 +84,12 @@ def _groups(batch: Sequence[Sequence[int]], batching: str) -> list[list[int]]:
         groups.setdefault(key, []).append(index)
     return list(groups.values())
 
-# %% ../../nbs/models/08_network.ipynb #aab990d2
+# %% ../../nbs/models/08_network.ipynb #d60ed4c2
 class Network:
     "A causal language model, seen as blocks, a final norm and a head. Use it inside `evaluating`."
 
     def __init__(self, model: Any):
-        self.stack, self.head = _checked(model)
+        self.stack, self.head, self.alone = _checked(model)
         self.model, self.config = self.stack.model, self.stack.config
         self.device, self.blocks = self.stack.device, self.stack.layout.blocks
         self.products: set[torch.dtype] = set()  # the dtypes of any products that we have put in
@@ -101,7 +102,7 @@ class Network:
         lengths = [len(ids) for ids in contexts]
         if min(lengths) not in self._tried or max(lengths) not in self._tried:
             negligible = 2e-3 if torch.bfloat16 in self.products else 1e-4
-            self.batching = choose_batching(self.stack, self.head, contexts, negligible)
+            self.batching = choose_batching(self.stack, self.head, contexts, negligible, self.alone)
             if self.batching in _SLOWER and not self._tried:
                 note(_SLOWER[self.batching])
             self._tried = range(min(lengths), max(lengths) + 1)

@@ -5,8 +5,11 @@
 # %% auto #0
 __all__ = ['patch_one_by_one', 'patch_together', 'patcher']
 
-# %% ../../nbs/models/13_patching.ipynb #e2eb9f5a
+# %% ../../nbs/models/13_patching.ipynb #f9c21138
+import re
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,8 +18,7 @@ import torch
 from torch import Tensor
 
 from ..core.arrays import Array
-from ..core.errors import note
-from .guard import invocation
+from ..core.errors import PGAError, note
 from .network import Network
 
 # %% ../../nbs/models/13_patching.ipynb #46108e88
@@ -45,9 +47,9 @@ def patch_one_by_one(network: Network, ids: Sequence[int], layers: Array, states
         [_finish(network, layers[[i]], states[[i]], tokens) for i in range(len(layers))]
     )
 
-# %% ../../nbs/models/13_patching.ipynb #1c2f393d
-def patch_together(network: Network, ids: Sequence[int], layers: Array, states: Array) -> Array:
-    "The same as `patch_one_by_one`, in one pass that shares the prefix's keys and values."
+# %% ../../nbs/models/13_patching.ipynb #6741ef29
+def _one_pass(network: Network, ids: Sequence[int], layers: Array, states: Array) -> Array:
+    "The same as `patch_one_by_one`, for a model that obeys our mask and position ids."
     prefix = len(ids) - 1
     dtype = network.model.dtype
     places = torch.arange(prefix + len(layers), device=network.device)
@@ -55,29 +57,53 @@ def patch_together(network: Network, ids: Sequence[int], layers: Array, states: 
     sees = (positions[:, None] > positions) | (places[:, None] == places)
     mask = torch.zeros_like(sees, dtype=dtype).masked_fill(~sees, torch.finfo(dtype).min)
     tokens = torch.tensor(ids, device=network.device)[positions]
-    return _finish(
-        network,
-        layers,
-        states,
-        tokens[None],
-        position_ids=positions[None],
-        attention_mask=mask[None, None],
-    )
+    inputs = {"position_ids": positions[None], "attention_mask": mask[None, None]}
+    return _finish(network, layers, states, tokens[None], **inputs)
 
-# %% ../../nbs/models/13_patching.ipynb #3bdff696
+# %% ../../nbs/models/13_patching.ipynb #40995ff7
+def _window(config: Any) -> int:
+    "The fewest tokens that any of the model's attention layers declares that it reaches."
+    sizes = [
+        size
+        for name, size in vars(config).items()
+        if re.search(r"(window|attention_chunk)(_size|_len|_length)?$", name) and type(size) is int
+    ]
+    return min((size for size in sizes if size > 0), default=sys.maxsize)
+
+
+def _close(found: Array, wanted: Array, tolerance: float) -> bool:
+    return bool(np.linalg.norm(found - wanted) < tolerance * np.linalg.norm(wanted))
+
+
+def patch_together(
+    network: Network, ids: Sequence[int], layers: Array, states: Array, tolerance: float = 2e-3
+) -> Array:
+    "The same as `patch_one_by_one`, in as few passes as the model's attention reaches across."
+    room = _window(network.config) - len(ids) - 1
+    if room < 1:
+        return patch_one_by_one(network, ids, layers, states)
+
+    def finals(some: slice) -> Array:
+        with suppress(PGAError):  # the copies can also run past the model's last position
+            unpatched = np.pad(layers[some], 1, constant_values=-1)  # no layer is -1
+            found = _one_pass(network, ids, unpatched, np.pad(states[some], ((1, 1), (0, 0))))
+            if _close(found[-1], found[0], tolerance):
+                return found[1:-1]
+        return patch_one_by_one(network, ids, layers[some], states[some])
+
+    return np.concatenate([finals(slice(at, at + room)) for at in range(0, len(layers), room)])
+
+# %% ../../nbs/models/13_patching.ipynb #46c0bc88
 def patcher(
     network: Network, longest: Sequence[int], tolerance: float = 2e-3
 ) -> Callable[[Sequence[int], Array, Array], Array]:
     "The quickest way of patching that is right for this model."
     hidden = network.states([longest])[0][:, 0]
-    layers = np.zeros(8, int)
+    # The last copy is unchanged, and comes after seven that it must not see.
     states = np.stack([np.roll(hidden[0], 1)] * 7 + [hidden[0]])
-    try:  # the last copy is unchanged, and comes after seven that it must not see
-        found = patch_together(network, longest, layers, states)[-1]
-    except (RuntimeError, ValueError, TypeError, IndexError):
-        found = np.zeros_like(hidden[-1])
-    same = np.linalg.norm(found - hidden[-1]) < tolerance * np.linalg.norm(hidden[-1])
-    if same and not invocation(network.stack):  # the copies could spell an adapter's invocation
-        return partial(patch_together, network)
+    with suppress(RuntimeError, ValueError, TypeError, IndexError):
+        found = _one_pass(network, longest, np.zeros(8, int), states)[-1]
+        if _close(found, hidden[-1], tolerance) and not network.alone:
+            return partial(patch_together, network, tolerance=tolerance)
     note("This model cannot share a prefix between patches, so each takes a whole forward pass.")
     return partial(patch_one_by_one, network)
