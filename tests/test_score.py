@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,12 +10,16 @@ import torch
 from scipy import stats
 
 import pga_nbdev as pga
-from pga_nbdev.core.options import Options
+from pga_nbdev.core.options import NULLS, Options
 from pga_nbdev.method.intervals import bootstrap
-from pga_nbdev.method.score import Scores, score_layers, summarise
+from pga_nbdev.method.nulls import Null
+from pga_nbdev.method.rho import textbook_rho
+from pga_nbdev.method.robust import outliers
+from pga_nbdev.method.score import Question, Scores, score, score_layers, summarise
 
 rng = np.random.default_rng(0)
 STATES, HEAD = rng.normal(size=(3, 60, 24)), rng.normal(size=(100, 24))
+AXES = np.stack([np.eye(24)[:, start : start + 5] for start in range(0, 20, 5)])
 
 
 def test_a_random_readout_gives_a_standard_normal_z():
@@ -182,3 +187,60 @@ print(pga.subspace_pga(np.random.rand(20, 8), np.random.rand(30, 8), k=3, n_null
 assert not {"torch", "transformers", "matplotlib"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_new_null_is_one_subclass(monkeypatch):
+    class Axes(Null):
+        name = "axes"
+
+        def draws(self, corrected, basis, options, shared):
+            return corrected, AXES
+
+    monkeypatch.setitem(NULLS, "axes", "coordinate axes")
+    options = Options(k=5, n_null=4, ccr=0, null="axes")
+    found = score_layers(STATES, AXES[0], options)
+    wanted = [textbook_rho(STATES[1] - STATES[1].mean(0), axes) for axes in AXES]
+    assert found.null[1] == pytest.approx(wanted, abs=1e-5)
+    assert np.isfinite(bootstrap(STATES, AXES[0], options, [0])["z"]).all()
+
+
+@pytest.mark.parametrize("null", ["uniform", "matched", "analytic"])
+def test_questions_put_together_get_the_answers_that_they_get_alone(null):
+    options = Options(k=8, n_null=5, null=null)
+    first, second = np.eye(24)[:, :8], np.eye(24)[:, 8:16]
+    kept = np.arange(60) % 7 > 0
+    questions = [
+        Question({0: first, 2: first}, options),
+        Question({2: second}, options),
+        Question({2: first}, replace(options, ccr=0)),
+        Question({2: first}, options, counts={2: kept}),
+    ]
+    alone = [
+        score_layers(STATES[::2], first, options),
+        score_layers(STATES[2:], second, options),
+        score_layers(STATES[2:], first, replace(options, ccr=0)),
+        score_layers(STATES[2:, kept], first, options),
+    ]
+    for found, wanted in zip(score(STATES, questions), alone, strict=True):
+        assert summarise(found).equals(summarise(wanted))
+
+
+def test_a_subspace_that_holds_nothing_of_a_layer_is_not_scored():
+    layers = [STATES[0], STATES[1] * (np.arange(24) >= 5)]
+    found = score_layers(layers, AXES[0], Options(k=5, n_null=4))
+    assert list(found.degenerate) == [1] and "orthogonal" in found.degenerate[1]
+    assert np.isfinite(found.rho).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+@pytest.mark.parametrize(("far", "found"), [(0, 0), (1, 1), (3, 3), (4, 0)])
+def test_outliers_are_far_and_few(far, found, scale):
+    states = STATES[0] + 100
+    states[:far, 0] += 40
+    given = (states * scale).astype(np.float32)
+    assert outliers(given).tolist() == list(range(found))
+    assert np.array_equal(given, (states * scale).astype(np.float32))
+
+
+def test_states_that_are_nearly_all_equal_have_no_outliers():
+    assert not len(outliers(np.eye(60, 2, dtype=int)))
