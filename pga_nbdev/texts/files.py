@@ -339,7 +339,3 @@ def read_path(
     for file in files:
         part = _read_file(file, column, encoding, notes, not data_set or _kind(file) == ".md")
         yield replace(part, features={**features, **part.features})
-
-# %% ../../nbs/texts/02_files.ipynb #b5122d6f
-def _read(file: Any, column: str | None, reader: Any) -> Iterator[Any]:
-    yield from reader(file, column)
