@@ -22,7 +22,6 @@ import pga_nbdev as pga
 from pga_nbdev import PGAError
 from pga_nbdev.core.files import csv_text
 from pga_nbdev.core.options import Options
-from pga_nbdev.reproduction.jobs import labelled_texts
 from pga_nbdev.texts.contexts import choose_contexts, matching_contexts
 from pga_nbdev.texts.sources import count_items, read_labels, read_texts
 
@@ -230,6 +229,8 @@ def test_a_folder_gives_a_text_per_file_in_order(tmp_path):
 
 
 def test_parquet_as_a_file_and_as_a_hub_data_set(tmp_path, monkeypatch):
+    from pga_nbdev.reproduction.jobs import labelled_texts
+
     (tmp_path / "set").mkdir()
     frame = pd.DataFrame({"text": list("abcdefgh"), "label": [0, 0, 1, 1, 2, 2, 3, 3]})
     frame.to_parquet(tmp_path / "set" / "test.parquet")
