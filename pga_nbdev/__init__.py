@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from .studies.monitor import PGACallback as PGACallback, monitor as monitor
     from .studies.monitor import plot_history as plot_history
     from .analyses.ablate import ablate as ablate
-    from .analyses.analysis import spectral as spectral
-    from .analyses.analysis import lens as lens
-    from .analyses.analysis import mantel as mantel
+    from .analyses.spectral import spectral as spectral
+    from .analyses.lens import lens as lens
+    from .analyses.mantel import mantel as mantel
     from .analyses.probe import probe as probe
     from .analyses.rsa import rsa as rsa
     from .analyses.intervene import intervene as intervene

@@ -14,8 +14,7 @@ from pga_nbdev.core.options import Options
 from pga_nbdev.analyses.probe import probe_accuracy
 from pga_nbdev.analyses.rsa import cross_model_rsa
 from pga_nbdev.analyses.spectral import spectral_table
-from pga_nbdev.analyses import intervene as intervention
-from pga_nbdev.studies.measure import readout_spectrum
+from pga_nbdev.studies.readouts import Readout
 from pga_nbdev.analyses.lens import behaviour_table
 
 SCORE = {"k": 6, "n_null": 10}
@@ -30,17 +29,14 @@ def test_each_analysis_gives_the_rows_of_its_method(states, other_folder):
     other = pga.extract(other_folder, **SAMPLE)
     options = Options(**SCORE, ccr=2, seed=3)
     given = SCORE | {"ccr": 2, "seed": 3}
-    readouts = [readout_spectrum(each.subject).top(6) for each in (states, other)]
+    readouts = [Readout.of(options).spectrum(each).top(6) for each in (states, other)]
     agreement = cross_model_rsa([states.hidden, other.hidden], readouts, options)
     labels = np.arange(40) % 2
-    both = intervention.intervene(states, options)
     for found, wanted in [
         (pga.spectral(states, **given), spectral_table(states.hidden, 2)),
         (pga.lens(states, **given), behaviour_table(states, 2)),
         (pga.rsa(states, other, **given), agreement.rename(columns={"layer_a": "layer"})),
         (pga.probe(states, labels=labels, **given), probe_accuracy(states.hidden, labels, seed=3)),
-        (pga.intervene(states, **given), both.projection),
-        (pga.intervene(states, experiment="displacement", **given), both.displacement),
     ]:
         assert_frame_equal(found[wanted.columns], wanted)
 
@@ -99,6 +95,12 @@ def test_labels_follow_their_texts_past_those_that_are_skipped(pga_command, fold
 def test_labels_that_cannot_be_probed_are_refused(states, labels, cause):
     with pytest.raises(pga.PGAError, match=cause):
         pga.probe(states, labels=labels)
+
+
+def test_a_displacement_is_made_at_the_inner_layer_of_highest_z(states):
+    z = pga.measure(states, **SCORE).table.z
+    moved = pga.intervene(states, experiment="displacement", **SCORE)
+    assert set(moved.layer) == {z[:-1].idxmax()}
 
 
 def test_rsa_pairs_unlike_models_by_depth_and_share_of_the_width(folder, tmp_path):

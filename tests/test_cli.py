@@ -44,7 +44,25 @@ def test_every_format_gives_pythons_numbers(pga_command, folder, tmp_path):
 def test_python_and_the_command_line_share_their_defaults():
     arguments = inspect.signature(pga.measure).parameters
     for field in (field for field in fields(Options) if field.name not in ("n", "k", "cache")):
-        assert SHARED[field.name].default == arguments[field.name].default == field.default
+        assert SHARED[field.name][1] == arguments[field.name].default == field.default
+
+
+def test_help_lists_every_analysis_without_loading_one():
+    code = """
+import sys
+from pga_nbdev.cli.commands import app
+app(["--help"], standalone_mode=False)
+assert "numpy" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "mantel" in done.stdout and "A Mantel test" in done.stdout
+
+
+def test_an_analysis_has_its_own_flags_and_shows_only_those_that_bear_on_it(pga_command):
+    mantel, ablate = (pga_command(name, "--help")[1] for name in ("mantel", "ablate"))
+    assert "--permutations" in mantel and "--ccr" in mantel and "--bootstrap" not in mantel
+    assert "--components" in ablate and "--basis" in ablate and "--ccr" not in ablate
 
 
 def test_several_models_and_a_basis(pga_command, folder, other_folder, tmp_path):

@@ -8,13 +8,12 @@ from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import NearestNeighbors
 
-from pga_nbdev.analyses.divergence import orthogonal_pga
+from pga_nbdev.analyses.divergence import orthogonal_pga, pairwise_jsd
+from pga_nbdev.analyses.mantel import mantel_test
+from pga_nbdev.analyses.spectral import spectral_metrics
 from pga_nbdev.method.components import components
-from pga_nbdev.analyses.divergence import pairwise_jsd
-from pga_nbdev.analyses.mantel import mantel
 from pga_nbdev.method.nulls import null_bases
 from pga_nbdev.reproduction.toys import HiddenMarkov
-from pga_nbdev.analyses.spectral import spectral_metrics
 
 DEVICES = pytest.mark.parametrize("device", ["cpu", "torch-cpu"])
 
@@ -27,7 +26,7 @@ def test_mantel_against_scikit_bio(device):
     points = rng.normal(size=(30, 4))
     a, b = pdist(points).round(1), pdist(0.4 * points + rng.normal(size=(30, 4)))
     rho, p, _ = theirs(squareform(a), squareform(b), method="spearman", permutations=4000, seed=0)
-    ours = mantel(a, b, 4000, device=device)
+    ours = mantel_test(a, b, 4000, device=device)
     assert 0.02 < p < 0.9  # so that the comparison of p can fail
     assert ours[0] == pytest.approx(rho, abs=1e-6) and ours[1] == pytest.approx(p, abs=0.04)
 
