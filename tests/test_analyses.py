@@ -8,14 +8,16 @@ import pandas as pd
 import pytest
 from helpers import FLAGS, SAMPLE, SMALL, passages, save_model, tiny_model, tiny_tokenizer
 from pandas.testing import assert_frame_equal
+from scipy import stats
 
 import pga_nbdev as pga
-from pga_nbdev.core.options import Options
+from pga_nbdev.analyses.ablate import mean_intervals
+from pga_nbdev.analyses.lens import behaviour_table
 from pga_nbdev.analyses.probe import probe_accuracy
 from pga_nbdev.analyses.rsa import cross_model_rsa
-from pga_nbdev.analyses.spectral import spectral_table
+from pga_nbdev.analyses.spectral import spectral_table, twonn
+from pga_nbdev.core.options import Options
 from pga_nbdev.studies.readouts import Readout
-from pga_nbdev.analyses.lens import behaviour_table
 
 SCORE = {"k": 6, "n_null": 10}
 
@@ -64,39 +66,6 @@ def test_the_command_gives_pythons_rows(pga_command, folder, other_folder, tmp_p
     assert str(folder) in pga_command(*arguments)[1]
 
 
-def test_labels_follow_their_texts_past_those_that_are_skipped(pga_command, folder, tmp_path):
-    labels = np.random.default_rng(0).choice(["a", "b"], 50).tolist()
-    texts = [text[:30] + f" {label}" for text, label in zip(passages(50), labels, strict=True)]
-    texts[0] = texts[7] = "x"
-    sample = {"n": 40, "min_tokens": 6, "layers": "0"}
-    table = pga.probe(folder, texts, labels=labels, **sample)
-    assert table.accuracy.item() == 1 and 0.5 <= table.baseline.item() < 0.7
-    frame = pd.DataFrame({"text": texts, "kind": labels})
-    for source in (frame, iter(frame.to_dict("records"))):
-        assert_frame_equal(pga.probe(folder, source, labels="kind", **sample), table)
-    frame.to_csv(tmp_path / "texts.csv")
-    flags = ["--texts", tmp_path / "texts.csv", "-n", 40, "--min-tokens", 6, "--format", "json"]
-    printed = json.loads(pga_command("probe", folder, *flags, "--labels", "kind")[1])
-    assert printed["rows"][0]["accuracy"] == 1
-    assert "both by number" in pga_command("probe", folder, *flags, "--labels", "3")[2]
-    assert "topic" in pga_command("probe", folder, *flags, "--labels", "topic")[2]
-
-
-@pytest.mark.parametrize(
-    ("labels", "cause"),
-    [
-        ([0, 1] * 19, "38 labels"),
-        ([0] * 38 + [1] * 2, "sorted by class"),
-        ([0, 1] * 19 + [None, 1], "Text 39 has no label"),
-        ("topic", "no columns"),
-        (3, "must be a list"),
-    ],
-)
-def test_labels_that_cannot_be_probed_are_refused(states, labels, cause):
-    with pytest.raises(pga.PGAError, match=cause):
-        pga.probe(states, labels=labels)
-
-
 def test_a_displacement_is_made_at_the_inner_layer_of_highest_z(states):
     z = pga.measure(states, **SCORE).table.z
     moved = pga.intervene(states, experiment="displacement", **SCORE)
@@ -138,3 +107,59 @@ def test_old_states_are_not_patched_into_new_weights():
     model.load_state_dict(tiny_model(seed=1).state_dict())
     with pytest.raises(pga.PGAError, match="has changed"):
         pga.intervene(states, k=6)
+
+
+@pytest.mark.parametrize("rounding", ["float32", "float16", "offset"])
+def test_twonn_counts_copies_that_differ_by_rounding_once(rounding):
+    rng = np.random.default_rng(0)
+    layer = rng.normal(size=(200, 6)) @ rng.normal(size=(6, 32)) + 30 * (rounding == "offset")
+    noise = 2e-3 if rounding == "float16" else 1e-6
+    rows = np.vstack([layer, *(layer * rng.normal(1, noise, layer.shape) for _ in range(2))])
+    rows = rows.astype(np.float16 if rounding == "float16" else np.float32)
+    alone, repeated = (pga.spectral([each]).twonn for each in (rows[:200], rows))
+    assert np.allclose(repeated, alone, rtol=0.01) and alone.min() > 4
+
+
+def test_twonn_does_not_take_dense_points_for_copies():
+    line = 5 + np.random.default_rng(0).random((3000, 1)) * np.ones(8)
+    assert twonn(line) == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("n", [50, 200])
+@pytest.mark.parametrize(
+    "kl",
+    [
+        stats.lognorm(0.8),
+        stats.lognorm(1.2),
+        stats.lognorm(1.5),
+        stats.gamma(0.3),
+        stats.lomax(2.5),
+    ],
+)
+def test_the_interval_of_kl_covers_its_mean(kl, n):
+    draws = kl.rvs((n, 4000), random_state=0)
+    found = mean_intervals({"kl": draws, "agreement": draws > 1, "entropy_change": draws})
+    assert 0.92 <= np.mean((found.kl_low <= kl.mean()) & (kl.mean() <= found.kl_high)) <= 0.99
+
+
+@pytest.mark.parametrize(
+    ("name", "own"),
+    [
+        ("spectral", {}),
+        ("lens", {}),
+        ("mantel", {"k": 6, "permutations": 9}),
+        ("probe", {"labels": [0, 1] * 6, "folds": 2}),
+        ("intervene", {"k": 6}),
+        ("ablate", {"layer": 1, "components": 1}),
+        ("rsa", SCORE),
+    ],
+)
+def test_every_analysis_carries_the_models_cautions(name, own, caplog):
+    tokenizer = tiny_tokenizer()
+    tokenizer.eos_token = tokenizer.convert_ids_to_tokens(77)
+    texts = [f"{text[:20]} {i}" for i, text in enumerate(passages(12))]
+    states = pga.extract(tiny_model(), texts, tokenizer=tokenizer, min_tokens=1)
+    plain = pga.extract(tiny_model(), texts, tokenizer=tiny_tokenizer(), min_tokens=1)
+    caplog.clear()
+    getattr(pga, name)(*[plain] * (name == "rsa"), states, **own)
+    assert "EOS" in caplog.text

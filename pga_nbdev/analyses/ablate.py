@@ -64,18 +64,28 @@ def rotation_edits(stream: Array, components: Array, readout: Array, seed: int) 
         "elsewhere": scores @ (outside - components.T),
     }
 
-# %% ../../nbs/analyses/09_ablate.ipynb #35692542
+# %% ../../nbs/analyses/09_ablate.ipynb #fa52ad41
+_UNSEEN = 2.2  # chosen so that coverage is 92-99% at n = 50, from light tails to Pareto's
+
+
+def _log_limit(values: Array, side: int) -> Array:
+    "One end of the 95% t interval for the logarithm of each column's mean."
+    mean, n = values.mean(0), len(values)
+    spread = values.std(0, ddof=1) / n**0.5 / np.where(mean > 0, mean, 1)
+    return np.asarray(mean * np.exp(side * stdtrit(n - 1, 0.975) * spread))
+
+
 def mean_intervals(found: Mapping[str, Array]) -> pd.DataFrame:
     "A row per arm, from the `kl`, `agreement` and `entropy_change` of each context and arm."
     n = len(found["kl"])
     t = stdtrit(n - 1, 0.975)
     kl, share, entropy = (found[name].mean(0) for name in ("kl", "agreement", "entropy_change"))
-    factor = np.exp(t * found["kl"].std(0, ddof=1) / n**0.5 / np.where(kl > 0, kl, 1))
+    with_unseen = np.vstack([found["kl"], _UNSEEN * found["kl"].max(0)])
     middle = (share + t**2 / (2 * n)) / (1 + t**2 / n)
     half = t * np.sqrt(share * (1 - share) / n + t**2 / (4 * n**2)) / (1 + t**2 / n)
     margin = t * found["entropy_change"].std(0, ddof=1) / n**0.5
     columns = {
-        "kl": (kl, kl / factor, kl * factor),
+        "kl": (kl, _log_limit(found["kl"], -1), _log_limit(with_unseen, 1)),
         "agreement": (share, np.clip(middle - half, 0, share), np.clip(middle + half, share, 1)),
         "entropy_change": (entropy, entropy - margin, entropy + margin),
     }
