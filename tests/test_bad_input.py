@@ -16,9 +16,9 @@ from scipy.special import rel_entr, softmax
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.models.head import Head, logit_lens
+from pga_nbdev.models.head import Head
 from pga_nbdev.results.plots import draw_overlay, png_of
-from pga_nbdev.analyses.lens import _divergences
+from pga_nbdev.analyses.lens import lens_divergences, logit_lens
 
 STATES = np.random.default_rng(0).normal(size=(2, 40, 16))
 
@@ -107,13 +107,13 @@ def test_half_a_million_tokens_are_never_held_for_every_context():
     )
     hidden = rng.standard_normal((2, 100, 4), np.float32)
     states = SimpleNamespace(
-        head=head, hidden=hidden, _owner=SimpleNamespace(options=Options(device="cpu"))
+        head=head, hidden=hidden, origin=SimpleNamespace(options=Options(device="cpu"))
     )
-    _divergences(
+    lens_divergences(
         SimpleNamespace(**vars(states) | {"hidden": hidden[:, :2]}), 1
     )  # compiles the kernel
     tracemalloc.start()
-    found = _divergences(states, 1)
+    found = lens_divergences(states, 1)
     logit_lens(hidden, head)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

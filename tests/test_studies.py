@@ -17,7 +17,7 @@ from transformers import Trainer, TrainerCallback, TrainingArguments
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.models.head import logit_lens
+from pga_nbdev.analyses.lens import logit_lens
 from pga_nbdev.studies import measure as measurement
 from pga_nbdev.analyses.intervene import intervene
 

@@ -55,12 +55,12 @@ class _ModelOptions:
     trust_remote_code: bool = _model(False, "Run code from the model's repository.")
     cache: bool = _model(True, "Read and write cached states.")
 
-# %% ../../nbs/core/03_options.ipynb #c9196460
+# %% ../../nbs/core/03_options.ipynb #32e088e8
 @dataclass(frozen=True)
 class _TextOptions:
     column: str | None = _texts(None, "The column or field that holds the text.", metavar="NAME")
     encoding: str | None = _texts(
-        None, "The files' encoding, such as cp1252.", metavar="NAME", shown="utf-8"
+        None, "The files' encoding, such as cp1252 or utf-16.", metavar="NAME", shown="utf-8"
     )
     n: int | None = _texts(None, "How many contexts.", least=1, shown="1000")
     min_tokens: int = _texts(64, "Skip shorter texts.", least=1)

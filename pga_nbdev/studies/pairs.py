@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['open_pair', 'pair_layers']
 
-# %% ../../nbs/studies/04_pairs.ipynb #23484026
+# %% ../../nbs/studies/04_pairs.ipynb #459ae797
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, tee
@@ -24,8 +24,8 @@ from pga_nbdev.studies.sample import (
     open_samples,
     source_of,
 )
-from ..texts.contexts import context_count, is_chat
-from ..texts.sources import read_texts
+from ..texts.contexts import context_count
+from ..texts.sources import is_chat, read_texts
 
 # %% ../../nbs/studies/04_pairs.ipynb #eeb59a2a
 _FOR_B = ("texts", "column", "tokenizer", "precision", "unembedding")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Contexts', 'as_json', 'context_count', 'choose_contexts', 'matching_contexts']
 
-# %% ../../nbs/texts/04_contexts.ipynb #d4c6c11a
+# %% ../../nbs/texts/04_contexts.ipynb #7454e283
 import hashlib
 import heapq
 import json
@@ -22,8 +22,7 @@ import numpy as np
 
 from ..core.errors import PGAError, first_line
 from ..core.options import Options
-from .sources import Texts, Unpadded, held_count, read_texts, source_label
-from .sources import is_chat as is_chat
+from .sources import Texts, Unpadded, held_count, is_chat, read_texts, source_label
 
 # %% ../../nbs/texts/04_contexts.ipynb #7e450997
 @dataclass(frozen=True)
