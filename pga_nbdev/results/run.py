@@ -174,18 +174,11 @@ def sample_clause(run: Run) -> str:
     lengths += ", with the generation prompt" * bool(settings["generation_prompt"])
     return f"in {SITES[settings['site']]} at {position} of {contexts} ({lengths}) from {source}"
 
-# %% ../../nbs/results/01_run.ipynb #64ac1062
-_FISHER = {
-    "each layer's Fisher information": "eigenvectors of each layer's Fisher information "
-    "(from {fisher_tokens} tokens of up to {fisher_n} contexts)"
-}
-
-
+# %% ../../nbs/results/01_run.ipynb #9e995c34
 def _subspace(run: Run) -> str:
     settings = settings_of(run)
     size = f"k = {settings['k']}" + (f" of {run['width']}" if "width" in run else "")
     if source := READOUTS.get(settings["readout"]):
-        source = _FISHER.get(source, source)
         vectors = "" if "vectors of" in source else "right singular vectors of "
         return f"the top {size} {vectors}{source.format_map(settings)}"
     pinned = f" (hash {settings['basis_hash'][:8]})" if settings.get("basis_hash") else ""
