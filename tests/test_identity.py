@@ -16,8 +16,8 @@ from transformers import AutoModelForCausalLM
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
 from pga_nbdev.reproduction.settings import Settings
-from pga_nbdev.models import loading as _building
-from pga_nbdev.models import states as extraction
+from pga_nbdev.models import loading
+from pga_nbdev.models import extraction
 from pga_nbdev.models.model import Model
 from pga_nbdev.models.checkpoint import Checkpoint
 from pga_nbdev.paper.dynamics import DYNAMICS
@@ -102,9 +102,9 @@ def test_files_replaced_between_hashing_and_loading_spoil_nothing(put_back, tmp_
             saved(tmp_path, 0)
         return model
 
-    plain = _building._plain
+    plain = loading._plain
     with monkeypatch.context() as patches, pytest.raises(pga.PGAError, match="changed while"):
-        patches.setattr(_building, "_plain", meanwhile)
+        patches.setattr(loading, "_plain", meanwhile)
         hidden(saved(tmp_path))
     np.testing.assert_allclose(hidden(saved(tmp_path)), hidden(tiny_model("llama")), atol=1e-4)
 
@@ -185,7 +185,7 @@ def test_what_the_first_release_may_have_spoilt_is_not_found(tmp_path):
 
 
 def same(a, b):
-    return Model(a, Options())._same_weights(Model(b, Options()))
+    return Model(a, Options()).same_weights(Model(b, Options()))
 
 
 @pytest.mark.parametrize("family", ["gpt2", "mixtral"])
@@ -213,7 +213,7 @@ def test_different_weights_are_told_apart_without_loading(tmp_path, monkeypatch)
     other = saved(tmp_path / "other", 1, **SHARDS)
     for folder in ("first", "second"):
         Model(tmp_path / folder, Options()).shape  # noqa: B018  (as any measurement has done by then)
-    monkeypatch.setattr(_building, "_plain", lambda *_: pytest.fail("a model was loaded"))
+    monkeypatch.setattr(loading, "_plain", lambda *_: pytest.fail("a model was loaded"))
     for a, b in (
         (base, other),
         (base, first),

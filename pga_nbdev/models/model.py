@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['tokenizer_in', 'Model', 'Detached', 'whole_head']
 
-# %% ../../nbs/models/10_model.ipynb #cfd323d3
+# %% ../../nbs/models/10_model.ipynb #018fa4a2
 import copy
-import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -21,23 +20,32 @@ from ..core.errors import ARRAY_ROUTE, PGAError, note
 from ..core.options import Options
 from pga_nbdev.models.cache import (
     CacheFolder,
+    ReadOnlyFolder,
     Rows,
     cache_root,
     cached_contexts,
     cached_once,
     cached_sizes,
+    optional,
     remember_name,
 )
-from .checkpoint import Checkpoint, named_tokenizer, repeats_blocks
+from .checkpoint import Checkpoint, named_tokenizer
 from .head import Head, head_from_arrays, head_to_arrays, read_only
-from .identity import Stored, by_ending, differ, tensors_in, tensors_of
+from pga_nbdev.models.identity import (
+    Stored,
+    fingerprint_of,
+    repeats_blocks,
+    same_tensors,
+    tensors_in,
+    tensors_of,
+)
 from ..texts.contexts import Contexts
 from ..texts.sources import Texts
 
 if TYPE_CHECKING:
     from pga_nbdev.models.network import Network
 
-# %% ../../nbs/models/10_model.ipynb #95a6188e
+# %% ../../nbs/models/10_model.ipynb #9f7fdc84
 class _Live:
     "A model passed as an object."
 
@@ -62,18 +70,12 @@ class _Live:
             )
         self.pinned: tuple[list[int], Array] | None = None  # a context, and its last state
 
-    def _hash(self) -> str:
-        digest = hashlib.sha256()
-        for tensor in tensors_of(self.module.state_dict()).values():
-            digest.update(np.ascontiguousarray(tensor.read()).data)
-        return digest.hexdigest()[:32]
-
     @cached_property
     def fingerprint(self) -> str:
-        return self._hash()
+        return fingerprint_of(self.module)
 
     def has_changed(self) -> bool:
-        return "fingerprint" in vars(self) and self._hash() != self.fingerprint
+        return "fingerprint" in vars(self) and fingerprint_of(self.module) != self.fingerprint
 
     def check_unchanged(self, network: "Network") -> None:
         same = not self.has_changed()
@@ -87,18 +89,18 @@ class _Live:
                 "The model has changed since these states were extracted. Extract them again."
             )
 
-# %% ../../nbs/models/10_model.ipynb #b50661ab
+# %% ../../nbs/models/10_model.ipynb #1ba2ed64
 def _tensors(weights: Checkpoint | _Live, loaded: bool = False) -> dict[str, Stored]:
     "The weights under the names in their files, or under those of the `loaded` model."
     if isinstance(weights, _Live):
-        return tensors_of(weights.module.state_dict())
+        return tensors_of(weights.module)
     if loaded:
         import torch
 
         from pga_nbdev.models.loading import build, quiet_transformers
 
         with quiet_transformers():
-            return tensors_of(build(weights, torch.float32, "cpu").state_dict())
+            return tensors_of(build(weights, torch.float32, "cpu"))
     own = tensors_in(weights.weights)
     if not weights.base:
         return own
@@ -118,15 +120,11 @@ def _equal_tensors(*pair: Checkpoint | _Live) -> bool:
     if _is_adapted(pair[0]) != _is_adapted(pair[1]):
         return False
     ours, theirs = map(_tensors, pair)
-    if ours.keys() != theirs.keys():
-        if differ(by_ending(ours), by_ending(theirs)):
-            return False
-        ours, theirs = (_tensors(weights, loaded=True) for weights in pair)
-    if ours.keys() != theirs.keys() or differ(ours, theirs):
+    if not same_tensors(ours, theirs, lambda: [_tensors(each, loaded=True) for each in pair]):
         return False
-    return not any(isinstance(weights, _Live) and weights.has_changed() for weights in pair)
+    return not any(isinstance(each, _Live) and each.has_changed() for each in pair)
 
-# %% ../../nbs/models/10_model.ipynb #b45846dd
+# %% ../../nbs/models/10_model.ipynb #cb7cc126
 class _Runnable:
     "Weights in files or in memory, with the options under which they run."
 
@@ -153,7 +151,7 @@ class _Runnable:
     def _home(self) -> str:
         "The name under which the cache has these weights."
         if self.checkpoint and not (cache_root() / self.fingerprint).exists():
-            earlier = self.checkpoint._earlier_fingerprint()
+            earlier = self.checkpoint.earlier_fingerprint()
             if earlier and (cache_root() / earlier).exists():
                 return earlier
         return self.fingerprint
@@ -245,7 +243,7 @@ def _find_sizes(model: "Model") -> dict[str, int]:
     found = cached_once(model.cache_folder("sizes"), "sizes", ask_network)
     return sizes | {name: int(size) for name, size in found.items()}
 
-# %% ../../nbs/models/10_model.ipynb #91070d93
+# %% ../../nbs/models/10_model.ipynb #5f000f34
 _COPIED_NUMBERS = 1 << 26
 
 
@@ -257,18 +255,21 @@ class _WithEnds(_Runnable):
         self._held: dict[str, Any] = {}  # shared with every copy
         self._ends_are_cached = bool(self.checkpoint) and options.cache
 
-    def _end(self, part: str, read: Callable[["Network"], Rows]) -> Rows:
-        def compute() -> Rows:
-            borrowed = self if self._network or not self._held.get("pinned") else copy.copy(self)
-            with borrowed.running() as network:
-                return read(network)
-
+    def _end_folder(self, part: str) -> CacheFolder | None:
+        "An end that was left in the cache is still read from there once the cache is switched off."
+        if not self._ends_are_cached:
+            return None
         # In bfloat16 the model's own head is rounded, and its states were made with that one.
         name = f"{part}-bfloat16" if self.precision == "bfloat16" else part
-        if not self._ends_are_cached:
-            return cached_once(None, part, compute)
-        folder = CacheFolder(cache_root() / self._home / name, read_only=not self.options.cache)
-        return cached_once(folder, part, compute)
+        return self.cache_folder(name) or ReadOnlyFolder(cache_root() / self._home / name)
+
+    def _end(self, part: str, read: Callable[["Network"], Rows]) -> Rows:
+        def compute() -> Rows:
+            model = copy.copy(self) if "pinned" in self._held else self  # a copy is let go
+            with model.running() as network:
+                return read(network)
+
+        return cached_once(self._end_folder(part), part, compute)
 
     @property
     def head(self) -> Head:
@@ -282,7 +283,7 @@ class _WithEnds(_Runnable):
     @cached_property
     def tied(self) -> bool:
         "Is the unembedding also the input embedding? Kept apart, as the head is slow to read."
-        folder = self.cache_folder("tied")
+        folder = optional(self.cache_folder("tied"))
         return bool(cached_once(folder, "tied", lambda: {"tied": np.array(self.head.tied)})["tied"])
 
     def embedding(self) -> Array:
@@ -295,8 +296,8 @@ class _WithEnds(_Runnable):
 
     def pin(self, ids: list[int], last_state: Array) -> None:
         "Keep the weights as they are now, when the context `ids` gives `last_state`, and unload."
-        folder = self.cache_folder("embedding")
-        if folder and not self.tied and not folder.held():
+        folder = self._end_folder("embedding")
+        if folder and self.options.cache and not self.tied and not folder.held():
             self.embedding()
         if isinstance(self._weights, _Live) and not self._weights.pinned:
             if self.head.unembedding.size <= _COPIED_NUMBERS:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['extract', 'contexts_for', 'read_states', 'Origin', 'States']
 
-# %% ../../nbs/models/11_states.ipynb #ed45c47f
+# %% ../../nbs/models/11_states.ipynb #6e7becac
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from .extraction import read_rows
 
 from ..core.arrays import Array, as_array, states_and_unembedding
 from ..core.errors import PGAError, note
@@ -26,9 +25,10 @@ from pga_nbdev.models.cache import (
     cached_once,
     cached_rows,
     content_key,
-    derived_folder,
+    optional,
     versioned,
 )
+from .extraction import read_rows
 from .head import FixedArrays, Head, read_only
 from .model import Detached, Model
 from ..texts.contexts import Contexts, choose_contexts, matching_contexts
@@ -315,7 +315,7 @@ def _row_numbers(rows: Any, n: int) -> list[int]:
         raise PGAError(f"There is no row {outside[0]}: the {n} contexts count from 0.")
     return [row % n for row in chosen.tolist()]
 
-# %% ../../nbs/models/11_states.ipynb #95a00f5c
+# %% ../../nbs/models/11_states.ipynb #edf62922
 class _Deriving(_WithModel):
     "The part of `States` that caches what is computed from them."
 
@@ -327,8 +327,9 @@ class _Deriving(_WithModel):
 
     def _folder(self, name: str) -> CacheFolder | None:
         source = self.origin.head
-        cached = self.subject and isinstance(source, Model)
-        return derived_folder(source.cache_folder(name)) if cached else None
+        if self.subject is None or not isinstance(source, Model):
+            return None
+        return optional(source.cache_folder(name))
 
     def derived(
         self, folder: str, key: tuple[Any, ...], compute: Callable[[], Mapping[str, Array]]
