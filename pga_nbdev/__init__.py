@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .studies.compare import Comparison as Comparison, compare as compare
     from .studies.track import Track as Track, track as track
     from .studies.monitor import PGACallback as PGACallback, monitor as monitor
-    from .studies.monitor import plot_history as plot_history
+    from .studies.track import plot_history as plot_history
     from .analyses.ablate import ablate as ablate
     from .analyses.spectral import spectral as spectral
     from .analyses.lens import lens as lens

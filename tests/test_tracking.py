@@ -55,9 +55,9 @@ def test_one_model_is_in_memory_at_a_time(run, monkeypatch):
     def counting(*arguments):
         gc.collect()
         assert not any(model() for model in loaded)
-        adapter = load(*arguments)
-        loaded.append(weakref.ref(adapter.model))
-        return adapter
+        network = load(*arguments)
+        loaded.append(weakref.ref(network.model))
+        return network
 
     monkeypatch.setattr(loading, "_load", counting)
     assert not pga.track(run, cache=False, **SMALL).failed and len(loaded) >= 3
@@ -65,15 +65,15 @@ def test_one_model_is_in_memory_at_a_time(run, monkeypatch):
 
 def test_a_stopped_run_goes_on_where_it_was(run, monkeypatch, passes):
     scored = []
-    score = tracking.score_states
+    score = tracking.profile_of
 
-    def interrupted(states, *more):
-        scored.append(states.subject.label)
+    def interrupted(sample):
+        scored.append(sample.states.origin.label)
         if len(scored) == 3:
             raise KeyboardInterrupt
-        return score(states, *more)
+        return score(sample)
 
-    monkeypatch.setattr(tracking, "score_states", interrupted)
+    monkeypatch.setattr(tracking, "profile_of", interrupted)
     with pytest.raises(KeyboardInterrupt):
         pga.track(run, **SMALL)
     found = pga.track(run, **SMALL)
