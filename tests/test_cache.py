@@ -17,8 +17,8 @@ from helpers import PGA, ROOT, SAMPLE, SMALL, save_model
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.models.model import Model
 from pga_nbdev.models.cache import CacheFolder, clear_cache
+from pga_nbdev.models.model import Model
 
 FORMAT_1 = ROOT / "tests" / "format_1"
 

@@ -15,12 +15,11 @@ from transformers import AutoModelForCausalLM
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.reproduction.settings import Settings
-from pga_nbdev.models import loading
-from pga_nbdev.models import extraction
-from pga_nbdev.models.model import Model
+from pga_nbdev.models import extraction, loading
 from pga_nbdev.models.checkpoint import Checkpoint
+from pga_nbdev.models.model import Model
 from pga_nbdev.paper.dynamics import DYNAMICS
+from pga_nbdev.reproduction.settings import Settings
 
 IDS = np.random.default_rng(0).integers(2, 300, (12, 10)).tolist()
 SHARDS = {"max_shard_size": "40KB"}

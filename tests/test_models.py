@@ -10,7 +10,7 @@ from helpers import FAMILIES, SAMPLE, SMALL, VOCAB, save_model, tiny_model, tiny
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, BertForMaskedLM
 
 import pga_nbdev as pga
-from pga_nbdev.models.network import patch_one_by_one, patch_together, patcher
+from pga_nbdev.models.patching import patch_one_by_one, patch_together, patcher
 
 IDS = [
     np.random.default_rng(length).integers(2, VOCAB, length).tolist()
@@ -52,14 +52,14 @@ def test_states_lens_and_patches(family, tmp_path):
     shared = model.get_output_embeddings().weight is model.get_input_embeddings().weight
     assert states.head.tied == shared
 
-    with states.subject.running() as adapter:
-        patch, layers = patcher(adapter, IDS[0]), np.arange(4)
+    with states.subject.running() as network:
+        patch, layers = patcher(network, IDS[0]), np.arange(4)
         assert (patch.func is patch_together) == (family not in ("mamba", "bloom", "gemma3_text"))
         assert close(
             patch(IDS[0], layers, states.hidden[:, 0]), np.tile(states.hidden[-1, 0], (4, 1))
         )
         swapped = patch(IDS[0], layers, states.hidden[:, 2])
-        assert close(swapped, patch_one_by_one(adapter, IDS[0], layers, states.hidden[:, 2]))
+        assert close(swapped, patch_one_by_one(network, IDS[0], layers, states.hidden[:, 2]))
         assert not close(swapped[1], states.hidden[-1, 0], 0.01)
 
     mixed = pga.extract(folder, IDS, min_tokens=1, precision="mixed").hidden

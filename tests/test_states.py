@@ -148,15 +148,6 @@ def test_a_change_that_is_no_weight_is_noticed():
         states.with_sites()
 
 
-def test_an_offloaded_model_has_the_fingerprint_of_its_weights():
-    from accelerate import cpu_offload
-
-    model = tiny_model("llama")
-    wanted = extract(model).record()["fingerprint"]
-    cpu_offload(model.model.layers[1], torch.device("cpu"))
-    assert extract(model).record()["fingerprint"] == wanted
-
-
 def test_states_of_a_folder_keep_the_weights_that_it_had(tmp_path):
     states, wanted = extract(save_model(tmp_path / "model")), extract(tiny_model())
     save_model(tmp_path / "model", seed=1)
@@ -236,3 +227,19 @@ def test_a_read_only_cache_serves_every_score(folder, monkeypatch):
 
     monkeypatch.setattr("pathlib.Path.mkdir", refuse)
     assert np.allclose(pga.measure(folder, **SMALL, bootstrap=4).table.z_low, wanted.table.z_low)
+
+
+def test_the_callers_token_ids_are_not_shared(folder):
+    ids = copy.deepcopy(IDS)
+    states = pga.extract(folder, ids, min_tokens=1)
+    ids[0][-1] += 1
+    assert states.contexts.ids == IDS
+
+
+def test_an_edit_is_checked(uncached):
+    for hidden, cause in (
+        (uncached.hidden * np.nan, "not finite"),
+        (uncached.hidden[:, :9], "select"),
+    ):
+        with pytest.raises(pga.PGAError, match=cause):
+            replace(uncached, hidden=hidden)

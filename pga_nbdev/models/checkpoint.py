@@ -385,7 +385,7 @@ def _may_be_setup(file: Path) -> bool:
         return False
     return file.stat().st_size < 1e7 or any(map(file.match, SMALL_FILES))
 
-# %% ../../nbs/models/01_checkpoint.ipynb #222aa1da
+# %% ../../nbs/models/01_checkpoint.ipynb #3d67f342
 class Checkpoint(_Identified):
     "A model's files: a hub id, with an optional `@revision`, or a folder."
 
@@ -430,10 +430,6 @@ class Checkpoint(_Identified):
             self.verify()
         if self.base:
             self.base.check_not_overwritten()
-
-    _verify = verify  # GOING
-    _drop = _Identified.drop  # GOING
-    _dropped = lambda self: self.dropped  # GOING
 
 # %% ../../nbs/models/01_checkpoint.ipynb #25eb59da
 def named_tokenizer(name: str | os.PathLike[str], trust_remote_code: bool = False) -> Any:

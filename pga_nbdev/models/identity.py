@@ -117,23 +117,10 @@ def _tensors_of(state: Mapping[str, Any]) -> dict[str, Stored]:
             )
     return found
 
-# %% ../../nbs/models/02_identity.ipynb #809722d4
-def _read_offloaded(model: Any, name: str) -> Array:
-    from accelerate.utils import align_module_device
-
-    path, _, part = name.rpartition(".")
-    with align_module_device(layer := model.get_submodule(path), "cpu"):
-        return _values_of(getattr(layer, part))
-
-
+# %% ../../nbs/models/02_identity.ipynb #1402d977
 def tensors_of(model: Any) -> dict[str, Stored]:
     "The tensors of a torch module."
-    state = model.state_dict()
-    return _tensors_of(state) | {
-        name: Stored(tuple(value.shape), partial(_read_offloaded, model, name))
-        for name, value in state.items()
-        if getattr(value, "is_meta", False)
-    }
+    return _tensors_of(model.state_dict())
 
 
 def fingerprint_of(model: Any) -> str:

@@ -125,9 +125,10 @@ class Origin:
         "The model's part of a run's record. Of arrays nothing is known."
         return {**self.facts, "notes": list(self.cautions)} if self.facts else {}
 
-# %% ../../nbs/models/11_states.ipynb #42b97edc
+# %% ../../nbs/models/11_states.ipynb #7a5adba2
 _BY_LAYER = ("hidden", "attn", "mlp")
-_ARRAYS = (*_BY_LAYER, "prenorm", "last_token", "loss")
+_SHAPES = {name: {3: "(layers, n, d)"} for name in _BY_LAYER}
+_SHAPES |= {"prenorm": {2: "(n, d)"}, "last_token": {1: "(n,)"}, "loss": {1: "(n,)"}}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,11 +147,9 @@ class _Fields(FixedArrays):
     _given: Mapping[str, Any] = field(default_factory=dict)  # what the model gave
 
     def __post_init__(self) -> None:
-        for name in _BY_LAYER if self.origin.facts else ():
-            if (value := getattr(self, name)) is not None and value is not self._given.get(
-                name, value
-            ):
-                vars(self)[name] = as_array(value, name, {3: "(layers, n, d)"})
+        for name, value in self._arrays().items():
+            if not isinstance(value, np.ndarray) or value.flags.writeable:  # it is a caller's
+                vars(self)[name] = as_array(value, name, _SHAPES[name])
         if self.hidden.shape[1] != len(self.contexts):
             raise PGAError(
                 f"There are states of {self.hidden.shape[1]} contexts, and {len(self.contexts)} "
@@ -158,17 +157,15 @@ class _Fields(FixedArrays):
             )
         super().__post_init__()
 
+    def _arrays(self) -> dict[str, Any]:
+        return {name: value for name in _SHAPES if (value := getattr(self, name)) is not None}
+
     @cached_property
     def edited(self) -> bool:
         "Do these states differ from those that their model gave?"
-        held = {name: value for name in _ARRAYS if (value := getattr(self, name)) is not None}
-        return bool(self.origin.facts) and not (
-            self.contexts.ids == self._given.get("ids")
-            and all(
-                value is (given := self._given.get(name)) or np.array_equal(value, given)
-                for name, value in held.items()
-            )
-        )
+        pairs = [(value, self._given.get(name)) for name, value in self._arrays().items()]
+        same = all(ours is given or np.array_equal(ours, given) for ours, given in pairs)
+        return bool(self.origin.facts) and not (same and self.contexts.ids == self._given["ids"])
 
     @property
     def text_index(self) -> Array:
@@ -194,14 +191,14 @@ class _Fields(FixedArrays):
         label = f"{self.origin.label}, edited" if self.edited else self.origin.label
         return f"States({label}, hidden {self.hidden.shape}, texts: {self.contexts.source})"
 
-# %% ../../nbs/models/11_states.ipynb #eca1ed60
+# %% ../../nbs/models/11_states.ipynb #45bc858b
 _Some = TypeVar("_Some", bound=_Fields)
 
 
 def _vouched(states: _Some) -> _Some:
     "These states, known to be what their model gave."
-    given = {name: getattr(states, name) for name in _ARRAYS}
-    return replace(states, _given=given | {"ids": [list(ids) for ids in states.contexts.ids]})
+    ids = [list(context) for context in states.contexts.ids]
+    return replace(states, _given=states._arrays() | {"ids": ids})
 
 
 def _needs(what: str) -> NoReturn:
@@ -315,14 +312,14 @@ def _row_numbers(rows: Any, n: int) -> list[int]:
         raise PGAError(f"There is no row {outside[0]}: the {n} contexts count from 0.")
     return [row % n for row in chosen.tolist()]
 
-# %% ../../nbs/models/11_states.ipynb #edf62922
+# %% ../../nbs/models/11_states.ipynb #d51c242d
 class _Deriving(_WithModel):
     "The part of `States` that caches what is computed from them."
 
     @cached_property
     def _content(self) -> str:
-        names = _ARRAYS if self.edited else ["hidden", "prenorm"]  # the model decides the others
-        arrays = [getattr(self, name) for name in names]
+        # Of its own states, the model decides the other arrays.
+        arrays = self._arrays() if self.edited else [self.hidden, self.prenorm]
         return content_key(arrays, vars(self.contexts), self.origin.facts)
 
     def _folder(self, name: str) -> CacheFolder | None:
@@ -360,11 +357,15 @@ class _Deriving(_WithModel):
             self.origin.remembered[whole] = cached_once(self._folder(folder), whole, compute)
         return dict(self.origin.remembered[whole])
 
-# %% ../../nbs/models/11_states.ipynb #7436c8de
-def _bare_head(unembedding: Array) -> Head:
+# %% ../../nbs/models/11_states.ipynb #3ff50fc0
+def _locked(array: Array, copy: bool) -> Array:
+    return read_only(array.copy()) if copy else as_strided(array, writeable=False)
+
+
+def _bare_head(unembedding: Array, copy: bool) -> Head:
     vocab, width = unembedding.shape
     zeros = np.zeros(width, np.float32)
-    return Head(unembedding, np.zeros(vocab, np.float32), zeros + 1, zeros, "none")
+    return Head(_locked(unembedding, copy), np.zeros(vocab, np.float32), zeros + 1, zeros, "none")
 
 
 class States(_Deriving):
@@ -376,13 +377,11 @@ class States(_Deriving):
 
         `copy=False` saves memory, and the caller must then leave the arrays as they are.
         """
-        hidden, unembedding = (
-            None if array is None else as_strided(array.copy() if copy else array, writeable=False)
-            for array in states_and_unembedding(hidden, unembedding)
-        )
+        hidden, unembedding = states_and_unembedding(hidden, unembedding)
+        hidden = _locked(hidden, copy)
         n = hidden.shape[1]
         contexts = Contexts([[] for _ in range(n)], list(range(n)), "unknown (arrays)", "")
-        origin = Origin(head=None if unembedding is None else _bare_head(unembedding))
+        origin = Origin(head=None if unembedding is None else _bare_head(unembedding, copy))
         return cls(hidden, hidden[-1], np.full(n, -1), None, contexts, origin=origin)
 
     def with_unembedding(self, unembedding: Any) -> Self:
@@ -410,8 +409,7 @@ class States(_Deriving):
         rows = _row_numbers(rows, len(self.contexts))
         arrays: dict[str, Any] = {
             name: read_only(values[:, rows] if name in _BY_LAYER else values[rows])
-            for name in _ARRAYS
-            if (values := getattr(self, name)) is not None
+            for name, values in self._arrays().items()
         }
         chosen = replace(self, contexts=self.contexts.select(rows), _given={}, **arrays)
         return chosen if self.edited else _vouched(chosen)
