@@ -125,7 +125,7 @@ class Origin:
         "The model's part of a run's record. Of arrays nothing is known."
         return {**self.facts, "notes": list(self.cautions)} if self.facts else {}
 
-# %% ../../nbs/models/11_states.ipynb #7a5adba2
+# %% ../../nbs/models/11_states.ipynb #f276930f
 _BY_LAYER = ("hidden", "attn", "mlp")
 _SHAPES = {name: {3: "(layers, n, d)"} for name in _BY_LAYER}
 _SHAPES |= {"prenorm": {2: "(n, d)"}, "last_token": {1: "(n,)"}, "loss": {1: "(n,)"}}
@@ -163,7 +163,7 @@ class _Fields(FixedArrays):
     @cached_property
     def edited(self) -> bool:
         "Do these states differ from those that their model gave?"
-        pairs = [(value, self._given.get(name)) for name, value in self._arrays().items()]
+        pairs = [(value, self._given.get(name, ())) for name, value in self._arrays().items()]
         same = all(ours is given or np.array_equal(ours, given) for ours, given in pairs)
         return bool(self.origin.facts) and not (same and self.contexts.ids == self._given["ids"])
 
