@@ -8,8 +8,8 @@ from helpers import FAMILIES, FLAGS, SAMPLE, SMALL, VOCAB, save_model, tiny_mode
 from scipy import stats
 
 import pga_nbdev as pga
-from pga_nbdev.models import network
 from pga_nbdev.analyses.ablate import rotation_edits
+from pga_nbdev.models import network
 
 rng = np.random.default_rng(0)
 IDS = [rng.integers(2, VOCAB, size=rng.integers(9, 12)).tolist() for _ in range(24)]

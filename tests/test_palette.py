@@ -8,8 +8,7 @@ import pytest
 from helpers import ROOT
 from matplotlib.colors import to_rgb
 
-from pga_nbdev.results.style import NARROW, WIDE
-from pga_nbdev.results.style import short_name
+from pga_nbdev.results.style import NARROW, WIDE, short_name
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
 EYES = {

@@ -15,8 +15,8 @@ from helpers import FLAGS, ROOT
 
 import pga_nbdev as pga
 from pga_nbdev.core.options import Options
-from pga_nbdev.results.store import save_result
 from pga_nbdev.diagnosis.report import render_report
+from pga_nbdev.results.store import save_result
 
 RUNS = ROOT / "tests" / "released" / "0.1.0" / "runs"
 AWKWARD = r"my_model 50% & $x$ #1 {a} ~^ \input{b} <c>|d--e"
@@ -145,12 +145,12 @@ def test_plot_refuses_what_it_cannot_draw(profile, tmp_path):
 def test_the_pdf_has_text_and_never_takes_the_place_of_a_users(profile, tmp_path, caplog):
     files = profile.files()
     assert b"/ToUnicode" in files["profile.pdf"] and b"/Type3" not in files["profile.pdf"]
-    out = save_result(tmp_path / "x.pdf", files)
+    out = save_result(tmp_path / "x.pdf", files, "profile")
     assert f"Its plot is {out / 'profile.pdf'}" in caplog.text
     out = shutil.copytree(RUNS / "bootstrap", tmp_path / "old")
     (out / "profile.pdf").write_text("mine")
     for _ in range(2):
-        assert len(pga.load(save_result(out, files)).table) == 4
+        assert len(pga.load(save_result(out, files, "profile")).table) == 4
     assert (out / "profile.pdf").read_text() == "mine" and "ours is not written" in caplog.text
 
 
@@ -255,7 +255,7 @@ def test_what_the_release_wrote_loads_and_saves_again(tmp_path):
     compared = pga.Comparison.load(RUNS / "compare")
     pd.testing.assert_frame_equal(compared.table, pd.read_csv(RUNS / "compare" / "comparison.csv"))
     assert (compared.b.name, compared.resamples, compared.paired) == ("second", 4, True)
-    again = pga.Comparison.load(replace(compared, paired=False).save(tmp_path))
+    again = pga.Comparison.load(replace(compared, paired=False).save(tmp_path / "compared"))
     assert again.table.equals(compared.table) and not again.paired
 
 

@@ -9,14 +9,14 @@ import pytest
 from helpers import ROOT, tiny_tokenizer
 
 import pga_nbdev as pga
-from pga_nbdev.reproduction.plan import analyses_of, choose_notebooks
-from pga_nbdev.reproduction.runner import reproduce
-from pga_nbdev.reproduction.settings import Settings
 from pga_nbdev.paper.scale import PROFILES
 from pga_nbdev.reproduction.article import Article
+from pga_nbdev.reproduction.plan import choose_notebooks, experiments_of
 from pga_nbdev.reproduction.rows import whole_rows
-from pga_nbdev.results.store import save_result
+from pga_nbdev.reproduction.runner import reproduce
+from pga_nbdev.reproduction.settings import Settings
 from pga_nbdev.results.result import Profiles
+from pga_nbdev.results.store import save_result
 
 RELEASE = ROOT / "tests" / "released" / "0.1.0"
 RUN = ["layers.csv", "null.csv", "profile.pdf", "profile.png", "run.json"]
@@ -37,38 +37,29 @@ def listing(folder):
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
 
 
-@pytest.mark.parametrize("earlier", ["bootstrap", "diagnose", "several", "compare"])
-def test_a_rerun_replaces_what_the_release_wrote(earlier, files, tmp_path):
-    out = shutil.copytree(RELEASE / "runs" / earlier, tmp_path / "out")
-    shutil.copytree(RELEASE / "runs" / "bootstrap", out / "kept")
-    (out / "causes.csv").write_text("My own causes")
-    save_result(out, files)
-    kept = [f"kept/{name}" for name in listing(RELEASE / "runs" / "bootstrap")]
-    assert listing(out) == sorted([*RUN, "causes.csv", "kept", *kept])
-
-
 def test_a_rerun_removes_only_what_we_wrote_and_nobody_edited(files, tmp_path):
     parts = {f"{side}/{name}": content for side in "ab" for name, content in files.items()}
-    out = save_result(tmp_path / "out", parts | {"new.csv": "1\n", "edited.csv": "2\n"})
+    shared = {"new.csv": "1\n", "edited.csv": "2\n"}
+    out = save_result(tmp_path / "out", parts | shared, "profiles")
     (out / "edited.csv").write_text("3\n")
     (out / "b" / "mine.txt").write_text("mine")
-    save_result(out / "alone", files)
-    save_result(out, files)
-    assert listing(out) == sorted(
-        [*RUN, "alone", *(f"alone/{name}" for name in RUN), "b", "b/mine.txt", "edited.csv"]
-    )
+    save_result(out / "alone", files, "profile")
+    shutil.copytree(out / "a", out / "copied")
+    again = {f"a/{name}": content for name, content in files.items()} | {"newer.csv": "1\n"}
+    save_result(out, again, "profiles")
+    runs = [f"{home}/{name}" for home in ("a", "alone", "copied") for name in RUN]
+    others = ["a", "alone", "b", "b/mine.txt", "copied", "edited.csv", "newer.csv"]
+    assert listing(out) == sorted(runs + others)
     with pytest.raises(pga.PGAError, match=r"edited\.csv is not from an earlier result"):
-        save_result(out, files | {"edited.csv": "4\n"})
+        save_result(out, again | {"edited.csv": "4\n"}, "profiles")
     assert (out / "edited.csv").read_text() == "3\n"
 
 
 def test_a_result_in_several_folders_is_written_whole_or_not_at_all(files, tmp_path):
     (tmp_path / "b").write_text("in the way")
+    parts = {f"{side}/{name}": content for side in "ab" for name, content in files.items()}
     with pytest.raises(pga.PGAError, match="Cannot write"):
-        save_result(
-            tmp_path,
-            {f"{side}/{name}": content for side in "ab" for name, content in files.items()},
-        )
+        save_result(tmp_path, parts, "comparison")
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["b"]
 
 
@@ -85,7 +76,7 @@ def test_a_cut_table_is_refused(released, files, tmp_path):
     out = (
         shutil.copytree(RELEASE / "runs/bootstrap", tmp_path / "a")
         if released
-        else save_result(tmp_path, files)
+        else save_result(tmp_path, files, "profile")
     )
     whole = {name: (out / name).read_bytes() for name in RUN[:2]}
     damages = [
@@ -99,7 +90,7 @@ def test_a_cut_table_is_refused(released, files, tmp_path):
             (out / name).write_bytes(content)
         with pytest.raises(pga.PGAError, match="damaged"):
             pga.load(out)
-    assert len(pga.load(save_result(out, files)).table) == 3
+    assert len(pga.load(save_result(out, files, "profile")).table) == 3
 
 
 @pytest.fixture
@@ -165,11 +156,11 @@ def test_rows_from_other_settings_are_never_shown(settings):
 
 
 def test_the_committed_rows_are_whole_and_follow_their_profile():
-    analyses = {analysis.name: analysis for analysis in analyses_of(choose_notebooks())}
+    analyses = {analysis.name: analysis for analysis in experiments_of(choose_notebooks())}
     for path in ROOT.glob("figures/rows/*.csv"):
         analysis = analyses[path.stem]
         rows, cut = whole_rows(path)
-        assert not cut and analysis._outdated(rows, Settings.load("cpu")) == [], analysis.name
+        assert not cut and analysis.outdated(rows, Settings.load("cpu")) == [], analysis.name
 
 
 def test_reproduce_keeps_a_readme_that_is_not_its_own(tmp_path):

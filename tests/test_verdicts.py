@@ -10,11 +10,10 @@ import pytest
 from helpers import ROOT
 from sklearn.metrics import roc_auc_score
 
-from pga_nbdev.reproduction.gallery import gallery
 from pga_nbdev.reproduction.article import COMMITTED, Article
-from pga_nbdev.reproduction.claims import beyond, headlines
+from pga_nbdev.reproduction.claims import STATUSES, beyond, headlines, judge, judge_all, published
+from pga_nbdev.reproduction.gallery import gallery
 from pga_nbdev.reproduction.sentences import SENTENCES
-from pga_nbdev.reproduction.claims import STATUSES, judge, judge_all, published
 
 FIGURES = ROOT / "figures"
 README = (ROOT / "README.md").read_text("utf-8")

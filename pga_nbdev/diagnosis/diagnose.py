@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['diagnose', 'Diagnosis']
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #24991611
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #26c3384e
 import io
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -58,6 +59,7 @@ from ..results.run import and_list, describe_run, layer_list, method_sentence
 from pga_nbdev.results.store import (
     FORMAT_VERSION,
     Files,
+    check_folder,
     note_if_edited,
     read_record,
     read_table,
@@ -139,7 +141,7 @@ def _findings(sample: Sample, profile: Profile) -> tuple[dict[str, Any], dict[st
     }
     return found, left_out
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #ed072b12
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #68bc0e13
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis(Result):
     "How far a profile can be trusted, and what masks its masked layers."
@@ -223,6 +225,11 @@ class Diagnosis(Result):
 
     def files(self) -> Files:
         return _files(self)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        "Write the profile's files, a CSV per table, the pictures, the components and report.html."
+        check_folder(folder, self.kind, _basis_files(Path(folder).expanduser(), self.profile.run))
+        return super().save(folder)
 
     def saved(self, folder: Path) -> str:
         return f"Saved the tables and {folder / 'report.html'}"
@@ -320,6 +327,16 @@ def _files(found: Diagnosis) -> Files:
     files["robustness.png"] = png_of(found.plot, caption, (8, 4.4))
     report = render_report(found.profile, found.tables(), words["explanation"], files)
     return files | {"report.html": report}
+
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #5c44cf01
+def _basis_files(folder: Path, run: Mapping[str, Any]) -> Iterator[Path]:
+    "The components in `folder` that were this run's basis."
+    if recorded := run.get("settings", {}).get("basis_hash"):
+        for file in folder.glob("components_layer*.npy"):
+            with suppress(OSError, EOFError, ValueError, PGAError):
+                basis = OwnBasis.checked(np.load(file), run["last_layer"] + 1, run["width"])
+                if basis.settings()["basis_hash"] == recorded:
+                    yield file
 
 # %% ../../nbs/diagnosis/04_diagnose.ipynb #b8805ad3
 def _check_together(tables: Mapping[str, pd.DataFrame], profile: Profile) -> None:

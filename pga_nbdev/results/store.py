@@ -95,29 +95,39 @@ def sub_folders(models: Sequence[str]) -> list[str]:
         homes.append(home)
     return homes
 
-# %% ../../nbs/results/05_store.ipynb #dab92b51
+# %% ../../nbs/results/05_store.ipynb #f6b084cc
 def _is_unchanged(file: Path, recorded: str | None) -> bool:
     with suppress(OSError):
         return recorded in (None, content_hash(file.read_bytes()))
     return False
 
 
-def _shared_files(part: Path) -> Owned:
-    "The files beside the folder `part` that were saved with its run, if there are any."
+def _claimed_by(part: Path) -> Owned:
+    "The files beside the folder `part` that were saved with its run, by its own account."
     record = {} if part.is_symlink() else _record(part / "run.json")
     with suppress(TypeError):  # an edited record can hold anything
         model = re.escape(_folder_name(short_name(model_of(record))))
-        if not record or not re.fullmatch(rf"a|b|{model}\.*(-\d+)*", part.name):
-            return {}
-        if not isinstance(listed := record.get("files"), dict):
-            return dict.fromkeys(unlisted_shared_files(part))
-        beside = filter(re.compile(r"\.\./\w[-\w.]*").fullmatch, listed)
-        shared: Owned = {part.parent / name[3:]: str(listed[name]) for name in beside}
-        if any(_is_unchanged(*each) for each in shared.items()):
-            return shared
+        if record and re.fullmatch(rf"a|b|{model}\.*(-\d+)*", part.name):
+            if not isinstance(listed := record.get("files"), dict):
+                return dict.fromkeys(unlisted_shared_files(part))
+            beside = filter(re.compile(r"\.\./\w[-\w.]*").fullmatch, listed)
+            return {part.parent / name[3:]: str(listed[name]) for name in beside}
     return {}
 
-# %% ../../nbs/results/05_store.ipynb #025519ad
+
+def _shared_files(part: Path) -> Owned:
+    "The same, if one of those files or another sub-folder's run bears it out."
+    claimed = _claimed_by(part)
+    if not claimed or any(_is_unchanged(*each) for each in claimed.items()):
+        return claimed
+    others = (file.parent for file in part.parent.glob("*/run.json") if file.parent != part)
+    return claimed if claimed in map(_claimed_by, others) else {}
+
+# %% ../../nbs/results/05_store.ipynb #5132d7cd
+def _kind_sharing(shared: Owned) -> str:
+    return "comparison" if any(file.stem == "comparison" for file in shared) else "profiles"
+
+
 def _results_in(folder: Path) -> dict[str, Owned]:
     "The files of each result in `folder`, by its kind."
     found = {}
@@ -127,9 +137,57 @@ def _results_in(folder: Path) -> dict[str, Owned]:
         found[str(study or ("diagnosis" if diagnosed else "profile"))] = own
     for part in sorted(file.parent for file in folder.glob("*/run.json")):
         if shared := _shared_files(part):
-            kind = "comparison" if folder / "comparison.json" in shared else "profiles"
+            kind = _kind_sharing(shared)
             found[kind] = found.get(kind, {}) | shared | _run_files(part)
     return found
+
+# %% ../../nbs/results/05_store.ipynb #5fabb26d
+def _in_words(kind: str) -> str:
+    return {
+        "profile": "a profile",
+        "profiles": "the profiles of several models",
+        "diagnosis": "a diagnosis",
+        "comparison": "a comparison",
+        "ablation": "an ablation",
+    }.get(kind, f"the result of pga {kind}")
+
+
+def _replaced_by(path: Path, kind: str, parts: Iterable[str]) -> Owned:
+    "The files that a result replaces, if it may go into `path` with these sub-folders."
+    check_writable(path)
+    with writing_to(path):
+        held = _results_in(path)
+        earlier = held.pop(kind, {})
+        in_the_way = [f"{path} holds {_in_words(other)}" for other in held]
+        if shared := _shared_files(whole := Path(os.path.realpath(path))):
+            around = _in_words(_kind_sharing(shared))
+            in_the_way = [f"{path} is part of {around} in {whole.parent}"]
+        for part in (path / name for name in parts if path / name / "run.json" not in earlier):
+            in_the_way += [f"{part} holds {_in_words(other)}" for other in _results_in(part)]
+    if in_the_way:
+        raise PGAError(
+            f"{in_the_way[0]}, which {_in_words(kind)} may not replace. "
+            "Save into another folder, or remove that result first."
+        )
+    return earlier
+
+# %% ../../nbs/results/05_store.ipynb #b09a1868
+def check_folder(
+    folder: str | os.PathLike[str],
+    kind: str,
+    inputs: Iterable[Any] = (),
+    models: Sequence[str] = (),
+) -> None:
+    "Refuse a folder where a result of this `kind`, for these `models`, would do harm."
+    parts = {"comparison": ["a", "b"], "profiles": sub_folders(models)}.get(kind, [])
+    earlier = _replaced_by(Path(folder).expanduser(), kind, parts)
+    ours = {os.path.realpath(file) for file in earlier}
+    for given in filter(None, inputs):
+        if os.path.isfile(file := os.path.expanduser(given)) and os.path.realpath(file) in ours:
+            raise PGAError(
+                f"{given} is an input, and saving would replace it with the rest of the result "
+                f"in {folder}. Save into another folder, or copy the file out first."
+            )
 
 # %% ../../nbs/results/05_store.ipynb #cfa24c45
 def _without_foreign(path: Path, files: Files, earlier: Owned) -> Files:
@@ -171,26 +229,11 @@ def _note_a_files_name(path: Path, files: Files) -> None:
         message += f" Its plot is {path / best}. For a picture alone, use .plot().figure.savefig."
     note(message)
 
-# %% ../../nbs/results/05_store.ipynb #ec3044f2
-def check_folder(
-    folder: str | os.PathLike[str],
-    kind: str,
-    inputs: Iterable[Any] = (),
-    models: Sequence[str] = (),
-) -> None:
-    "Refuse a folder that a result of this `kind` cannot go into. Creates nothing."
-    check_writable(Path(folder).expanduser())
-
-
-def save_result(folder: str | os.PathLike[str], files: Files) -> Path:
-    "Write a result's files, whose names may start with a sub-folder, in place of an earlier one."
-    check_writable(path := Path(folder).expanduser())
-    with writing_to(path):
-        earlier: Owned = {}
-        for owned in _results_in(path).values():
-            earlier |= owned
-        for home in {(path / name).parent for name in files}:
-            earlier |= _run_files(home)
+# %% ../../nbs/results/05_store.ipynb #3f602025
+def save_result(folder: str | os.PathLike[str], files: Files, kind: str) -> Path:
+    "Write files, whose names may start with a sub-folder, in place of a result of the same `kind`."
+    path = Path(folder).expanduser()
+    earlier = _replaced_by(path, kind, sorted(set(map(posixpath.dirname, files)) - {""}))
     files = _without_foreign(path, files, earlier)
     write_files(path, _with_lists(files))
     _remove_earlier(path, files, earlier)
@@ -280,7 +323,7 @@ def _read_scores(path: Path, run: dict[str, Any]) -> tuple[pd.DataFrame, Array]:
         note_if_edited(path / name, listed.get(name))
     return table, draws
 
-# %% ../../nbs/results/05_store.ipynb #fff4cd38
+# %% ../../nbs/results/05_store.ipynb #82d1f6eb
 def read_run(path: Path) -> tuple[pd.DataFrame, Array, dict[str, Any]]:
     "The table, the draws and the record of a saved profile."
     if not os.path.isfile(path / "run.json"):
@@ -291,7 +334,7 @@ def read_run(path: Path) -> tuple[pd.DataFrame, Array, dict[str, Any]]:
     with reading(path):
         run = read_record(path / "run.json")
         if study := run.get("study"):
-            what = "an ablation" if study == "ablation" else f"the result of pga {study}"
+            what = _in_words(study)
             raise PGAError(f"{path} holds {what}, and no profile. Read {study}.csv with pandas.")
         table, draws = _read_scores(path, run)
         if run.get("statistics", 1) < STATISTICS:
