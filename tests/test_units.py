@@ -39,3 +39,9 @@ def test_the_bootstrap_draws_whole_texts():
 def test_a_text_that_holds_nearly_all_rows_gives_no_interval(units):
     with pytest.raises(PGAError, match="too few"):
         group_count(60, OPTIONS, units)
+
+
+def test_an_index_past_the_groups_leaves_out_two():
+    kept = ~np.isin(group_of(60, 20, 0), [19, 0])
+    wanted = summarise(score_layers(STATES[:, kept], BASIS, OPTIONS)).z.item()
+    assert jackknife(STATES, BASIS, OPTIONS, [39])["z"].item() == pytest.approx(wanted)

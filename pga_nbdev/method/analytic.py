@@ -51,7 +51,7 @@ def _strips(n: int, xp: Any) -> list[slice]:
 def _set_diagonal(strip: Any, rows: slice, values: Any) -> None:
     strip.reshape(-1)[rows.start :: strip.shape[1] + 1] = values
 
-# %% ../../nbs/method/09_analytic.ipynb #684fc1ff
+# %% ../../nbs/method/09_analytic.ipynb #6d70bc93
 def _bin_pairs(cosines: Any, weights: Any, noise: Noise, step: float, xp: Any) -> tuple[Any, Array]:
     "The bin of each pair's centre, (n, n), and the weight in each bin. The diagonal gets bin 0."
     bins = xp.empty_like(cosines, dtype=xp.int32)
@@ -60,7 +60,8 @@ def _bin_pairs(cosines: Any, weights: Any, noise: Noise, step: float, xp: Any) -
     weighted = bool((weights != 1).any())
     for rows in _strips(len(cosines), xp):
         strip = xp.clip(cosines[rows], -_LARGEST_COSINE, _LARGEST_COSINE)
-        bins[rows] = (xp.arctanh(strip) + noise.linear / 2 * strip + _REACH) * (1 / step)
+        twice = xp.log((1 + strip) / (1 - strip))  # quicker than `arctanh`
+        bins[rows] = (twice + noise.linear * strip + 2 * _REACH) * (0.5 / step)
         _set_diagonal(bins[rows], rows, 0)
         each = xp.outer(weights[rows], weights).ravel() if weighted else None
         found = xp.bincount(bins[rows].ravel(), each, size)
@@ -107,7 +108,7 @@ def _sample_rows(cosines: Any, weights: Any, xp: Any) -> tuple[Any, Any]:
     taken = xp.floor(reached) > xp.floor(reached - chance)
     return order[taken], 1 / chance[taken]
 
-# %% ../../nbs/method/09_analytic.ipynb #7c0f48c6
+# %% ../../nbs/method/09_analytic.ipynb #98df0fd3
 def _traces(
     unit: Any, width: int, weights: Any, cosines: Any, bins: Any, tables: Any, xp: Any
 ) -> tuple[float, float]:
@@ -117,11 +118,15 @@ def _traces(
     product = xp.empty_like(factor)  # AC, or Ax
     sample, stands_for = _sample_rows(cosines, weights, xp)
     left = right = 0  # the sampled rows of HQ and of QH
+    weighted = bool((weights != 1).any())
     for rows in _strips(n, xp):
-        both = xp.outer(weights[rows], weights)
         places = xp.asarray(bins[rows], dtype=xp.int64)
-        linear = tables[0].take(places) * both
-        curvature = tables[1].take(places) * both
+        linear = tables[0].take(places)
+        curvature = tables[1].take(places)
+        if weighted:
+            both = xp.outer(weights[rows], weights)
+            linear *= both
+            curvature *= both
         diagonal = -xp.einsum("ij,ij->i", linear, cosines[rows]) - curvature.sum(1) / width
         _set_diagonal(linear, rows, diagonal)
         product[rows] = linear @ factor

@@ -19,13 +19,18 @@ def centre(states: Array) -> Array:
     shifted -= shifted.mean(0)
     return np.asarray(shifted)
 
-# %% ../../nbs/method/05_correction.ipynb #1d2a4563
+# %% ../../nbs/method/05_correction.ipynb #8b22634b
+def _is_zero(states: Array) -> bool:
+    return not (states[-1].any() or states.any())  # one row nearly always settles it
+
+
 def top_components(centred: Array, count: int) -> Array:
     "The first `count` right singular vectors of centred states (n, d), as columns: (d, count)."
-    centred = centred / magnitude(centred)
+    if not 1e-2 < (scale := magnitude(centred)) < 1e6:  # else spare the copy
+        centred = centred / scale
     if not count:
         return np.zeros((centred.shape[1], 0))
-    if min(centred.shape) > max(100, 4 * count) and centred.any():
+    if min(centred.shape) > max(100, 4 * count) and not _is_zero(centred):
         wide = len(centred) < centred.shape[1]
         short = centred if wide else centred.T
         gram = short @ short.T if count > 1 else aslinearoperator(short) @ aslinearoperator(short.T)
@@ -36,7 +41,7 @@ def top_components(centred: Array, count: int) -> Array:
             return np.asarray(vectors[:, ::-1])
     return np.linalg.svd(centred, full_matrices=False).Vh[:count].T
 
-# %% ../../nbs/method/05_correction.ipynb #59981e76
+# %% ../../nbs/method/05_correction.ipynb #5abfe0e2
 class DegenerateLayer(PGAError):
     "A layer with no distances to compare."
 
@@ -44,7 +49,7 @@ class DegenerateLayer(PGAError):
 def correct(states: Array, order: int = 1, counts: Array | None = None) -> Array:
     "CCR of states (n, d), in float64. `counts` says how many times each row is in the sample."
     centred = centre(states)
-    if not centred.any():
+    if _is_zero(centred):
         raise DegenerateLayer("its states are constant (all contexts give the same one)")
     if counts is not None:
         centred -= counts @ centred / counts.sum()
@@ -52,9 +57,11 @@ def correct(states: Array, order: int = 1, counts: Array | None = None) -> Array
         return centred
     scale = magnitude(centred)
     top = top_components(centred if counts is None else centred * np.sqrt(counts)[:, None], order)
-    centred -= centred @ top @ top.T
+    for start in range(0, len(centred), 32):  # a block at a time, which stays in the CPU's cache
+        block = centred[start : start + 32]
+        block -= np.dot(block @ top, top.T)
     rounding = 1e-12 if states.dtype == np.float64 else 2.5e-7
-    if not centred.any() or magnitude(centred) < rounding * scale:
+    if _is_zero(centred) or magnitude(centred) < rounding * scale:
         raise DegenerateLayer(
             f"nothing is left of its states after ccr = {order}; use a lower order"
         )

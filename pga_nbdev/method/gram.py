@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['corrected_tables', 'GramLayer']
 
-# %% ../../nbs/method/12_gram.ipynb #060ef922
+# %% ../../nbs/method/12_gram.ipynb #85294949
 import numpy as np
 from scipy.sparse.linalg import eigsh
-from scipy.spatial.distance import squareform
 
 from ..core.arrays import Array, magnitude
 from .analytic import null_of_cosines
@@ -35,11 +34,13 @@ def corrected_tables(gram: Array, inside: Array, weights: Array, order: int) -> 
         inside -= scores @ (mixes.T @ inside)
     return gram, inside
 
-# %% ../../nbs/method/12_gram.ipynb #981c57f5
+# %% ../../nbs/method/12_gram.ipynb #030b6686
 class _ReadoutGeometry(Geometry):
     "A geometry that knows the full cosines, and each unit row's part in one subspace."
 
     def __init__(self, cosines: Array, inside: Array, weights: Array, same: float, width: int):
+        from scipy.spatial.distance import squareform  # slow to import, and seldom needed
+
         self.rank(inside, weights, same, np.append(squareform(cosines, checks=False), 2))
         self._full = (cosines.astype(np.float32), width, weights.astype(np.float32), same)
 

@@ -81,7 +81,7 @@ def _rescore(
     rho, mean, std = np.transpose(found, (1, 2, 0))
     return {"z": (rho - mean) / std, "gap": rho - mean}
 
-# %% ../../nbs/method/10_intervals.ipynb #b5b33c2e
+# %% ../../nbs/method/10_intervals.ipynb #d446a776
 def jackknife(
     states: Sequence[Array] | Array,
     bases: Array,
@@ -91,10 +91,16 @@ def jackknife(
     drawn: Sequence[bool] | None = None,
     units: Array | None = None,
 ) -> dict[str, Array]:
-    "`z` and `gap`, (layers, groups), less each group in `left_out`. `drawn` layers take draws."
+    """`z` and `gap`, (layers, groups), less each group in `left_out`. `drawn` layers take draws.
+
+    From G on, an index leaves out a group and the next one.
+    """
     n = len(states[0])
-    group = group_of(n, group_count(n, options, units), options.seed, units)
-    return _rescore(states, bases, options, [group != index for index in left_out], device, drawn)
+    count = group_count(n, options, units)
+    group = group_of(n, count, options.seed, units)
+    gone = [[i] if i < count else [i % count, (i + 1) % count] for i in left_out]
+    samples = [~np.isin(group, groups) for groups in gone]
+    return _rescore(states, bases, options, samples, device, drawn)
 
 # %% ../../nbs/method/10_intervals.ipynb #98f44336
 def margin(values: Array, factor: float = 1.0) -> Array:

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['merge_equal', 'Geometry']
 
-# %% ../../nbs/method/11_kernel.ipynb #be814672
+# %% ../../nbs/method/11_kernel.ipynb #e7f4fd4b
 import numpy as np
 
 from ..core.arrays import Array, magnitude
 from ..core.machine import compiled
-from .analytic import analytic_null
+from .analytic import null_of_cosines
 from .nulls import Moments
 from pga_nbdev.method.rho import (
     centred_ranks,
@@ -20,16 +20,17 @@ from pga_nbdev.method.rho import (
     unit_rows,
 )
 
-# %% ../../nbs/method/11_kernel.ipynb #c3012725
+# %% ../../nbs/method/11_kernel.ipynb #6d4acd6f
 _TOLERANCE = 2e-6
 _EVEN_BINS = 1 << 16
+_EVEN_RUNGS = {1 << 16: 4_000, 1 << 15: 100_000, 1 << 14: 300_000}  # bins: the least pairs
 _DIGITS = 14
 _OCTAVES = 44
 _SHARP_BINS = 2 * (_OCTAVES << _DIGITS) + 2
 _COUNT_SHIFT = 42
 _RANK_STEPS = 1 << 20
 
-# %% ../../nbs/method/11_kernel.ipynb #1d715d6e
+# %% ../../nbs/method/11_kernel.ipynb #1de8a2e8
 @compiled(fastmath=True)
 def _even_bins(cosines: Array, bins: Array, count: int) -> None:
     half = np.float32(count // 2)
@@ -47,20 +48,19 @@ def _sharp_bins(cosines: Array, bins: Array) -> None:
 
 
 @compiled()
-def _entries(ranks: Array, weight: int, weights: Array, entries: Array) -> None:
-    "What each pair of one row adds to its bin."
-    steps = np.float32(_RANK_STEPS)
+def _rank_steps(ranks: Array) -> Array:
+    "Ranks from −½ to ½, as whole numbers from 0 to `_RANK_STEPS`."
+    most = np.float32(_RANK_STEPS)
+    steps = np.empty(len(ranks), np.uint32)
     for i in range(len(ranks)):
-        count = np.uint32(weight * weights[i])
-        rank = np.uint32(np.int32(np.rint(ranks[i] * steps + steps / 2)))
-        wide = np.uint64(count)
-        entries[i] = (wide << np.uint64(_COUNT_SHIFT)) + wide * np.uint64(rank)
+        steps[i] = np.int32(np.rint(ranks[i] * most + most / 2))
+    return steps
 
 
 @compiled()
-def _add_strip(strip: Array, ranks: Array, weights: Array, start: int, histogram: Array) -> None:
+def _add_strip(strip: Array, steps: Array, weights: Array, start: int, histogram: Array) -> None:
+    one_pair = np.uint64(1 << _COUNT_SHIFT)
     bins = np.empty(strip.shape[1], np.uint32)
-    entries = np.empty(strip.shape[1], np.uint64)
     weights = weights[len(weights) - strip.shape[1] :]
     for row in range(strip.shape[0]):
         cosines = strip[row, row + 1 :]
@@ -68,9 +68,11 @@ def _add_strip(strip: Array, ranks: Array, weights: Array, start: int, histogram
             _even_bins(cosines, bins, len(histogram))
         else:
             _sharp_bins(cosines, bins)
-        _entries(ranks[start : start + len(cosines)], weights[row], weights[row + 1 :], entries)
+        ranks = steps[start : start + len(cosines)]
+        weight = np.uint64(weights[row])
+        others = weights[row + 1 :]
         for i in range(len(cosines)):
-            histogram[bins[i]] += entries[i]
+            histogram[bins[i]] += (one_pair + ranks[i]) * (weight * others[i])
         start += len(cosines)
 
 # %% ../../nbs/method/11_kernel.ipynb #e9b0bead
@@ -91,13 +93,16 @@ def _read_histogram(histogram: Array, same: float, total: float) -> tuple[float,
     error = crowding / total**3 + np.sqrt(crowding) / total**2 if below + same == total else np.inf
     return product + top, spread + top, error
 
-# %% ../../nbs/method/11_kernel.ipynb #532e2d75
+# %% ../../nbs/method/11_kernel.ipynb #1b2896c8
 def merge_equal(states: Array, counts: Array | None = None) -> tuple[Array, Array, float]:
     "Distinct unit rows, their weights, and how many pairs of different contexts are equal."
     counts = np.ones(len(states)) if counts is None else counts.astype(np.float64)
     first, group = distinct_rows(states)
     weights = np.bincount(group, counts)
-    unit = unit_rows(states[first].astype(np.float64, copy=False) / magnitude(states))
+    unit = states[first].astype(np.float64, copy=False)
+    unit /= magnitude(unit)
+    lengths = np.sqrt(np.einsum("nd,nd->n", unit, unit))
+    unit /= np.where(lengths > 0, lengths, 1)[:, None]
     return unit, weights, float(weights @ weights - counts @ counts) / 2
 
 
@@ -109,13 +114,22 @@ def _fill_weights(weights: Array, pair_weights: Array) -> None:
             pair_weights[pair] = weights[i] * weights[j]
             pair += 1
 
-# %% ../../nbs/method/11_kernel.ipynb #19ece6f0
+
+@compiled()
+def _fill_square(pairs: Array, square: Array) -> None:
+    pair = 0
+    for i in range(len(square)):
+        for j in range(i + 1, len(square)):
+            square[i, j] = square[j, i] = pairs[pair]
+            pair += 1
+
+# %% ../../nbs/method/11_kernel.ipynb #f2d057ff
 class Geometry:
     "The ranked distances of corrected states (n, d), to be compared with those in any subspace."
 
     def __init__(self, states: Array, counts: Array | None = None):
         unit, weights, same = merge_equal(states, counts)
-        self.rank(unit, weights, same, np.append(pair_cosines(unit), 2))
+        self.rank(unit, weights, same, pair_cosines(unit, then=[2]))
 
     def rank(self, unit: Array, weights: Array, same: float, cosines: Array) -> None:
         "Take in merged rows, and rank their pairs' `cosines`."
@@ -128,6 +142,8 @@ class Geometry:
         self._ranks = np.empty(len(weights) * (len(weights) - 1) // 2 + 1, np.float32)
         weight = self._pair_weights()
         centred_ranks(cosines, weight, out=self._ranks)
+        self._steps = _rank_steps(self._ranks)
+        self._cosines = cosines.astype(np.float32)
         self._spread = float(
             np.einsum("p,p,p->", weight, self._ranks, self._ranks, dtype=np.float64)
         )
@@ -138,7 +154,11 @@ class Geometry:
         return weight
 
     def analytic_null(self, k: int) -> Moments:
-        return analytic_null(self._unit32, self._weights.astype(np.float32), self._same, k)
+        unit = self._unit32
+        cosines = np.diag(np.einsum("nd,nd->n", unit, unit))
+        _fill_square(self._cosines, cosines)
+        weights = self._weights.astype(np.float32)
+        return null_of_cosines(cosines, unit.shape[1], weights, self._same, k, unit=unit)
 
     def _rho(self, product: float, spread: float) -> float:
         return product / (spread * self._spread) ** 0.5 if spread * self._spread > 0 else 0.0
@@ -146,13 +166,13 @@ class Geometry:
     def _by_histogram(self, unit: Array, bins: int) -> float | None:
         histogram = np.zeros(bins, np.uint64)
         for start, strip in cosine_strips(unit):
-            _add_strip(strip, self._ranks, self._weights, start, histogram)
+            _add_strip(strip, self._steps, self._weights, start, histogram)
         product, spread, error = _read_histogram(histogram, self._same, self._total)
         return self._rho(product, spread) if error < _TOLERANCE else None
 
     def _by_sorting(self, projected: Array) -> float:
         weight = self._pair_weights()
-        ranks = centred_ranks(np.append(pair_cosines(unit_rows(projected)), 2), weight)
+        ranks = centred_ranks(pair_cosines(unit_rows(projected), then=[2]), weight)
         product = np.einsum("p,p,p->", weight, ranks, self._ranks)
         return self._rho(product, np.einsum("p,p,p->", weight, ranks, ranks))
 
@@ -164,8 +184,7 @@ class Geometry:
         lengths = np.sqrt(np.einsum("bkn,bkn->bn", rough, rough))
         resolved = lengths.min(1) > 0.01  # float32 cannot resolve a tiny part of a state
         # A rung that fails is not tried again, as the next draws would bunch in the same way.
-        rungs = {_EVEN_BINS: 4_000, _EVEN_BINS // 2: 100_000}  # and the pairs that each takes
-        even = [bins for bins, least in rungs.items() if len(self._ranks) > least]
+        even = [bins for bins, least in _EVEN_RUNGS.items() if len(self._ranks) > least]
         sharp = len(self._ranks) > 150_000
         rhos = np.empty(count)
         for i, basis in enumerate(bases):

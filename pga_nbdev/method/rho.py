@@ -6,8 +6,8 @@ r"""How well does a subspace keep the order of the distances? That number is $\r
 __all__ = ['textbook_rho', 'unit_rows', 'cosine_strips', 'pair_cosines', 'distinct_rows', 'cosine_distances', 'centred_ranks',
            'unit_ranks', 'spearman']
 
-# %% ../../nbs/method/03_rho.ipynb #aab507f8
-from collections.abc import Iterator
+# %% ../../nbs/method/03_rho.ipynb #96893ff0
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -22,14 +22,14 @@ def textbook_rho(states: Array, basis: Array) -> float:
 
     return float(spearmanr(pdist(states, "cosine"), pdist(states @ basis, "cosine")).statistic)
 
-# %% ../../nbs/method/03_rho.ipynb #392da905
+# %% ../../nbs/method/03_rho.ipynb #8242dfa2
 def unit_rows(states: Array) -> Array:
     "Each row divided by its length."
     lengths = np.sqrt(np.einsum("...d,...d->...", states, states))
     return np.asarray(states / np.where(lengths > 0, lengths, 1)[..., None])
 
 
-def cosine_strips(unit: Array, height: int = 64) -> Iterator[tuple[int, Array]]:
+def cosine_strips(unit: Array, height: int = 96) -> Iterator[tuple[int, Array]]:
     "Strips of the cosine matrix, each with the place of its first pair in `pdist` order."
     n = len(unit)
     columns = unit.T
@@ -38,7 +38,7 @@ def cosine_strips(unit: Array, height: int = 64) -> Iterator[tuple[int, Array]]:
     for top in range(0, n, height):
         yield top * (2 * n - top - 1) // 2, unit[top : top + height] @ columns[:, top:]
 
-# %% ../../nbs/method/03_rho.ipynb #2064ba5a
+# %% ../../nbs/method/03_rho.ipynb #7e1a0e0d
 @compiled()
 def _copy_pairs(strip: Array, pairs: Array, start: int) -> None:
     for row in range(strip.shape[0]):
@@ -47,20 +47,25 @@ def _copy_pairs(strip: Array, pairs: Array, start: int) -> None:
             start += 1
 
 
-def pair_cosines(unit: Array) -> Array:
-    "The cosine of every pair of unit rows, in `pdist` order."
-    pairs = np.empty(len(unit) * (len(unit) - 1) // 2)
+def pair_cosines(unit: Array, then: Sequence[float] = ()) -> Array:
+    "The cosine of every pair of unit rows, in `pdist` order, and `then` some more values."
+    count = len(unit) * (len(unit) - 1) // 2
+    pairs = np.empty(count + len(then))
+    pairs[count:] = then
     for start, strip in cosine_strips(unit, height=192):
         _copy_pairs(strip, pairs, start)
     return pairs
 
-# %% ../../nbs/method/03_rho.ipynb #299e77be
+# %% ../../nbs/method/03_rho.ipynb #db269027
 def distinct_rows(states: Array) -> tuple[Array, Array]:
     "The first index of each distinct row, and for every row, the number of its group."
-    rounded = (states / magnitude(states)).astype(np.float32)
-    rounded = rounded + np.float32(0)  # turns −0 into +0
-    groups: dict[bytes, int] = {}
-    group = np.array([groups.setdefault(row.tobytes(), len(groups)) for row in rounded])
+    scale = magnitude(states)
+    for part in (states[:, :8], states):  # a few columns usually tell all rows apart
+        rounded = (part / scale).astype(np.float32) + np.float32(0)  # the sum turns −0 into +0
+        groups: dict[bytes, int] = {}
+        group = np.array([groups.setdefault(row.tobytes(), len(groups)) for row in rounded])
+        if len(groups) == len(states):
+            break
     return np.unique(group, return_index=True)[1], group
 
 
@@ -74,70 +79,62 @@ def cosine_distances(states: Array) -> Array:
         return distances
     return np.asarray(squareform(squareform(distances)[np.ix_(group, group)], checks=False))
 
-# %% ../../nbs/method/03_rho.ipynb #22b6bb59
+# %% ../../nbs/method/03_rho.ipynb #3e98de12
 @compiled()
-def _deal(values: Array, low: float, scale: float) -> tuple[Array, Array]:
-    "The indices of `values` by bucket, and where each bucket ends."
-    ends = np.zeros(len(values) + 2, np.uint32)
-    order = np.empty(len(values), np.uint32)
-    for value in values:
-        ends[(int((value - low) * scale) if scale else 0) + 1] += 1
-    for i in range(1, len(ends)):
-        ends[i] += ends[i - 1]
-    for i in range(len(values)):
-        bucket = int((values[i] - low) * scale) if scale else 0
-        order[ends[bucket]] = i
-        ends[bucket] += 1
-    return order, ends
+def _keys(values: Array, shift: int) -> Array:
+    "Integers in the order of `values`, but for their last `shift` bits, which hold the index."
+    keys = (values + 0.0).view(np.int64)  # the sum turns −0 into +0
+    for i in range(len(keys)):
+        ordered = keys[i] ^ ((keys[i] >> 63) & 0x7FFF_FFFF_FFFF_FFFF)  # negatives run backwards
+        keys[i] = (ordered >> shift << shift) | i
+    return np.asarray(keys)
 
 
 @compiled()
-def _order(values: Array, low: float, scale: float) -> Array:
-    order, ends = _deal(values, low, scale)
+def _settle(values: Array, keys: Array, shift: int) -> None:
+    "Order each run of sorted keys with the same leading bits by its values."
     start = 0
-    for end in ends:
-        stop = int(end)
-        if stop - start > 48:
-            bucket = order[start:stop]
-            order[start:stop] = bucket[np.argsort(values[bucket], kind="mergesort")]
-        for i in range(start + 1, stop):  # an insertion sort
-            index = order[i]
-            place = i
-            while place > start and values[order[place - 1]] > values[index]:
-                order[place] = order[place - 1]
-                place -= 1
-            order[place] = index
-        start = stop
-    return order
+    for stop in range(1, len(keys) + 1):
+        if stop == len(keys) or keys[stop] >> shift != keys[start] >> shift:
+            if stop - start > 1:
+                run = keys[start:stop]
+                run[:] = run[np.argsort(values[run & ((1 << shift) - 1)], kind="mergesort")]
+            start = stop
 
-# %% ../../nbs/method/03_rho.ipynb #f785d22d
+# %% ../../nbs/method/03_rho.ipynb #b61fbcc7
 @compiled()
-def _fill_ranks(values: Array, order: Array, weights: Array, ranks: Array) -> None:
+def _fill_ranks(values: Array, keys: Array, shift: int, weights: Array, ranks: Array) -> None:
+    index = (1 << shift) - 1
     total = 0.0
     for weight in weights:
         total += weight
     below = 0.0
     start = 0
-    while start < len(order):
+    while start < len(keys):
+        first = keys[start] & index
         stop = start + 1
-        tied = np.float64(weights[order[start]])
-        while stop < len(order) and values[order[stop]] == values[order[start]]:
-            tied += weights[order[stop]]
+        tied = np.float64(weights[first])
+        while stop < len(keys) and keys[stop] >> shift == keys[start] >> shift:
+            if values[keys[stop] & index] != values[first]:
+                break
+            tied += weights[keys[stop] & index]
             stop += 1
         for i in range(start, stop):
-            ranks[order[i]] = (below + tied / 2) / total - 0.5
+            ranks[keys[i] & index] = (below + tied / 2) / total - 0.5
         below = below + tied
         start = stop
 
 
 def centred_ranks(values: Array, weights: Array | None = None, out: Array | None = None) -> Array:
     "Average ranks, scaled to run from −½ to ½."
+    values = np.ascontiguousarray(values, np.float64)
     ranks = np.empty(len(values)) if out is None else out
-    low = float(values.min()) if len(values) else 0.0
-    span = float(values.max()) - low if len(values) else 0.0
-    order = _order(values, low, (len(values) - 1) / span if 1e-280 < span < np.inf else 0.0)
     weights = np.ones(len(values), np.float32) if weights is None else weights
-    _fill_ranks(values, order, weights, ranks)
+    shift = len(values).bit_length()
+    keys = _keys(values, shift)
+    keys.sort()
+    _settle(values, keys, shift)
+    _fill_ranks(values, keys, shift, weights, ranks)
     return ranks
 
 # %% ../../nbs/method/03_rho.ipynb #bca81e24
