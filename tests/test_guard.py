@@ -465,6 +465,15 @@ def test_any_shared_scale_runs_one_context_at_a_time():
     assert_patches_right(assert_right(model, model), model, model.model.layers[1], IDS[0])
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_shared_scale_in_one_layer_alone(seed):
+    """Here the probe's largest value can lie in its first tokens, which hides the scale."""
+    model = tiny_model("llama", seed)
+    attention = model.model.layers[0].self_attn
+    attention.v_proj = SharedScale(attention.v_proj)
+    assert_right(model, model)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("leak", ["attention", "mean"])
 @pytest.mark.parametrize("kind", ["bitsandbytes", "torch", "own"])

@@ -130,7 +130,7 @@ def test_the_cache_serves_every_study(release, monkeypatch):
 @pytest.mark.parametrize("name", ["profiles", "corrections"])
 def test_rows_open_whole_and_stay_finished(release, name):
     shutil.rmtree("cache")
-    [experiment] = [each for each in scale.ANALYSES if each.name == name]
+    [experiment] = [each for each in scale.EXPERIMENTS if each.name == name]
     written = pd.read_csv(experiment.path(Path("reproduce")))
     assert np.array_equal(experiment.read(Path("reproduce")).z, written.z)
     assert written.model.nunique() == 2

@@ -247,14 +247,52 @@ def _scales_apart(stack: Stack) -> Iterator[None]:
             hooks.enter_context(module.register_forward_hook(after))
         yield
 
-# %% ../../nbs/models/06_guard.ipynb #ea89e664
+# %% ../../nbs/models/06_guard.ipynb #5c6be255
+_PLAIN = ("torch.nn.", "transformers.models.", "transformers.activations", "transformers.pytorch_")
+
+
+def _hears_loud(module: nn.Module, given: Tensor) -> bool:
+    "Does one more position, of large values, move the output of the others?"
+    with suppress(Exception):  # as above
+        last = given[..., -1:, :]
+        loud = torch.full_like(last, 100) + 4 * given.abs().max()
+        plain, moved = (module(torch.cat([given, row], -2))[..., :-1, :] for row in (last, loud))
+        return _distance(as_array(moved), as_array(plain)) > _rounding(given) / 10
+    return False
+
+
+def _shares_scale(stack: Stack) -> bool:
+    inputs: dict[nn.Module, Tensor] = {}
+
+    def keep(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not kwargs and len(args) == 1 and isinstance(args[0], Tensor):
+            inputs[module] = args[0].clone()
+
+    kinds = {
+        each: f"{type(each).__module__}.{type(each).__name__}"
+        for each in stack.layout.blocks.modules()
+    }
+    if any(kind.startswith("torch.ao.") or "8bitLt" in kind for kind in kinds.values()):
+        return True
+    unusual = [
+        module
+        for module, kind in kinds.items()
+        if module._forward_pre_hooks or "forward" in vars(module) or not kind.startswith(_PLAIN)
+    ]
+    with ExitStack() as hooks:
+        for each in unusual:
+            hooks.enter_context(
+                each.register_forward_pre_hook(keep, with_kwargs=True, prepend=True)
+            )
+        if unusual:
+            stack.rows([stack.probe])
+    return any(map(_hears_loud, inputs, inputs.values()))
+
+# %% ../../nbs/models/06_guard.ipynb #b037f427
 def check_causal(stack: Stack) -> bool:
     "Refuse a model that reads later tokens. Say whether each context must run alone and unpadded."
     if not _sees_ahead(stack):
-        kinds = {type(module) for module in stack.layout.blocks.modules()}
-        return bool(invocation(stack)) or any(
-            kind.__module__.startswith("torch.ao.") or "8bitLt" in kind.__name__ for kind in kinds
-        )
+        return bool(invocation(stack)) or _shares_scale(stack)
     with _scales_apart(stack):
         if _sees_ahead(stack):
             raise PGAError(

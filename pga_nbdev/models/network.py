@@ -151,12 +151,3 @@ class Network:
         "Last-token states (L + 1, n, d), and the last of them before the final norm, (n, d)."
         rows = self.read(batch)
         return rows["hidden"].swapaxes(0, 1), rows["prenorm"]
-
-# %% ../../nbs/models/08_network.ipynb #9fafe161
-def __getattr__(name: str) -> Any:  # GOING: import these from their own modules
-    from importlib import import_module
-
-    if name not in ("patcher", "patch_one_by_one", "patch_together", "fisher_matrices"):
-        raise AttributeError(name)
-    home = "gradients" if name == "fisher_matrices" else "patching"
-    return getattr(import_module(f"pga_nbdev.models.{home}"), name)
