@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['extract', 'contexts_for', 'read_states', 'Origin', 'States']
 
-# %% ../../nbs/models/11_states.ipynb #6e7becac
+# %% ../../nbs/models/11_states.ipynb #2dd6c1d1
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,7 @@ from pga_nbdev.models.cache import (
 )
 from .extraction import read_rows
 from .head import FixedArrays, Head, read_only
-from .model import Detached, Model
+from .model import Model
 from ..texts.contexts import Contexts, choose_contexts, matching_contexts
 from ..texts.sources import Texts, read_texts
 
@@ -357,7 +357,7 @@ class _Deriving(_WithModel):
             self.origin.remembered[whole] = cached_once(self._folder(folder), whole, compute)
         return dict(self.origin.remembered[whole])
 
-# %% ../../nbs/models/11_states.ipynb #3ff50fc0
+# %% ../../nbs/models/11_states.ipynb #4ce942ae
 def _locked(array: Array, copy: bool) -> Array:
     return read_only(array.copy()) if copy else as_strided(array, writeable=False)
 
@@ -419,12 +419,3 @@ class States(_Deriving):
         if not all(self.contexts.ids):
             raise PGAError("This needs the contexts' last tokens, and arrays come without them.")
         return self.select(self.contexts.distinct_endings())
-
-    _distinct = distinct  # GOING
-    _with_sites = _WithModel.with_sites  # GOING
-    _running = _WithModel.running  # GOING
-    _owner = cached_property(lambda self: self.subject or Detached(self))  # GOING
-    _spare = property(lambda self: self.origin.head)  # GOING
-
-    def key(self, *more: Any) -> str:  # GOING
-        return content_key(self._content, more)
