@@ -61,7 +61,7 @@ def extract(
         note(message)
     return read_states(model, contexts, bool(loss), bool(sites))
 
-# %% ../../nbs/models/11_states.ipynb #a4c934be
+# %% ../../nbs/models/11_states.ipynb #37e9eb1f
 def contexts_for(models: list[Model], texts: Texts, matching: bool = False) -> list[Contexts]:
     "Each model's contexts, under the first one's options. `matching` ones end on the same word."
     options = models[0].options
@@ -79,7 +79,7 @@ def contexts_for(models: list[Model], texts: Texts, matching: bool = False) -> l
 def read_states(
     model: Model, contexts: Contexts, loss: bool = False, sites: bool | None = False
 ) -> "States":
-    "The states of `contexts`. `sites=None` keeps the sites if the model has them and no cache will."
+    "The states of `contexts`, with `loss` and `sites` as in `read_rows`."
     model.check(contexts)
     _ = model.tied  # a head that cannot be read is refused before the long run
     rows = read_rows(model, contexts.ids, loss, sites)
