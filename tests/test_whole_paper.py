@@ -30,6 +30,7 @@ max_tokens = 12
 k = 4
 n_null = 5
 probe.n = 40
+probe.max_tokens = 64
 content.n = 12
 content.permutations = 20
 mantel.permutations = 20
