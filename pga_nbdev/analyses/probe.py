@@ -205,7 +205,7 @@ def _drawn(model: Model, texts: Any, labels: Any, classes: _Classes) -> Contexts
     remark = f"The contexts are drawn from the stream's first {most:,} texts."
     return replace(contexts, notes=(*contexts.notes, remark))
 
-# %% ../../nbs/analyses/06_probe.ipynb #5524b5fe
+# %% ../../nbs/analyses/06_probe.ipynb #fdcc28f2
 @dataclass(frozen=True, eq=False)
 class Probe(Analysis):
     uses = ("layers", "site")
@@ -233,7 +233,7 @@ class Probe(Analysis):
         counts = dict(sorted(Counter(names.tolist()).items()))
         rows = rows.assign(layer=sample.layers, baseline=max(counts.values()) / len(names))
         rows.attrs["classes"] = counts
-        run = self.record(sample, given) | {"classes": counts}
+        run: dict[str, Any] = self.record(sample, given) | {"classes": counts}
         run["settings"]["labels"] = self.labels if isinstance(self.labels, str) else None
         if unlabelled := classes.of_items.count(-1):
             run["notes"].append(f"Texts with no label were skipped: {unlabelled:,}.")

@@ -72,7 +72,7 @@ def cross_model_rsa(
     pairs = pairs or pair_layers(len(hidden[0]) - 1, len(hidden[1]) - 1)
     return pd.DataFrame(filter(None, in_threads(row, pairs)))
 
-# %% ../../nbs/analyses/07_rsa.ipynb #8e4b3697
+# %% ../../nbs/analyses/07_rsa.ipynb #bcaff655
 class Rsa(Analysis):
     uses = ("layers", "site", "ccr", "k", "readout", "n_null")
 
@@ -90,7 +90,7 @@ class Rsa(Analysis):
         readouts = [side.readout.spectrum(side.states).top(side.options.k) for side in (a, b)]
         pairs = list(zip(a.layers, b.layers, strict=True))
         rows = cross_model_rsa(hidden, readouts, a.options, pairs)
-        run = self.record(a, given) | {"b": b.states.record() | {"k": b.options.k}}
+        run: dict[str, Any] = self.record(a, given) | {"b": b.states.record() | {"k": b.options.k}}
         of_b = [remark for remark in run["b"].get("notes", ()) if remark not in run["notes"]]
         run["notes"] += [f"B: {remark}" for remark in of_b]
         return self.table(rows.rename(columns={"layer_a": "layer"}), run)

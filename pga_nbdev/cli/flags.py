@@ -49,7 +49,7 @@ def show(result: "Result", format: Format, out: Path | None = None) -> None:
         if out:
             note(result.saved(result.save(out)))
 
-# %% ../../nbs/cli/01_flags.ipynb #83332fc4
+# %% ../../nbs/cli/01_flags.ipynb #961b6ebe
 def flag(
     name: str, kind: Any, default: Any, about: Mapping[str, Any], hidden: bool = False
 ) -> inspect.Parameter:
@@ -65,7 +65,8 @@ def flag(
         show_default=about.get("shown", True),
         hidden=hidden,
     )
-    annotation = Annotated[kind | None if default is None else kind, declared]
+    kind = kind | None if default is None else kind
+    annotation: Any = Annotated[kind, declared]
     keyword = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, keyword, default=default, annotation=annotation)
 
