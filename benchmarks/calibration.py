@@ -1,6 +1,6 @@
 """How often each statistic does what it claims.
 
-    python benchmarks/calibration.py [intervals differences unpaired p ablation]
+    python benchmarks/calibration.py [intervals differences unpaired clear power p ablation]
 
 Every part is a seeded simulation on made-up layers, where fresh samples can be had at will. The
 truth of an interval is the mean estimate over fresh samples. tests/test_calibration.py runs small
@@ -14,15 +14,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from pga_nbdev.analyses.ablate import mean_intervals
 from pga_nbdev.core.arrays import Array
 from pga_nbdev.core.options import Options
-from pga_nbdev.method.intervals import jackknife, with_jackknife
-from pga_nbdev.method.intervals import bootstrap, percentile_intervals
+from pga_nbdev.method.intervals import bootstrap, jackknife, percentile_intervals, with_jackknife
 from pga_nbdev.method.nulls import null_bases
-from pga_nbdev.method.score import _answer, Question, score_layers, summarise
-from pga_nbdev.results.result import Profile
-from pga_nbdev.analyses.ablate import mean_intervals
-from pga_nbdev.studies.compare import _differences, _independent_differences
+from pga_nbdev.method.score import Question, score, score_layers, summarise
+from pga_nbdev.studies.compare import compare
 
 WIDTH, K = 64, 8
 READOUT = np.eye(WIDTH)[:, :K]
@@ -67,42 +65,67 @@ def interval_rates(
     return {name: covered(found, name, table[name].mean()) for name in ("z", "gap")}
 
 
-def difference_rates(kind: str, n: int, null: str, runs: int) -> dict[str, float]:
-    """The coverage of `compare`'s intervals. B is A with its readout stretched, and some noise."""
-    rng = np.random.default_rng([1, n])
+def compared(first: Array, second: Array, null: str, **options: object) -> pd.DataFrame:
+    """`compare`'s table, from the public function."""
+    return compare(first, second, basis=READOUT, null=null, **{"n_null": 20, **options}).table
+
+
+def coverage(first: Array, second: Array, null: str, paired: bool) -> dict[str, float]:
+    """The coverage of `compare`'s intervals. Each sample is a layer, and half are compared."""
     options = Options(k=K, n_null=20, null=null)
-    first = fresh(kind, 2 * runs, n, rng)
-    second = first * np.where(AXIS < K, 1.15, 1) + 0.5 * rng.standard_normal(first.shape)
-    scores = [score_layers(samples, READOUT, options) for samples in (first, second)]
-    a, b = (summarise(each) for each in scores)
-    profiles = [
-        Profile(table[:runs], each.null[:runs]) for table, each in zip((a, b), scores, strict=True)
-    ]
-    resampled = [
-        bootstrap(samples[:runs], READOUT, options, range(50)) for samples in (first, second)
-    ]
-    found = _differences(*profiles, resampled)
+    a, b = (summarise(score_layers(samples, READOUT, options)) for samples in (first, second))
+    runs = len(first) // 2
+    found = compared(first[:runs], second[:runs], null, paired=paired)
     return {
         name: covered(found, f"delta_{name}", (b[name] - a[name]).mean()) for name in ("z", "gap")
     }
 
 
+def difference_rates(kind: str, n: int, null: str, runs: int) -> dict[str, float]:
+    """Paired contexts: B is A with its readout stretched, and some noise."""
+    rng = np.random.default_rng([1, n])
+    first = fresh(kind, 2 * runs, n, rng)
+    second = first * np.where(AXIS < K, 1.15, 1) + 0.5 * rng.standard_normal(first.shape)
+    return coverage(first, second, null, paired=True)
+
+
 def unpaired_rates(kind_a: str, kind_b: str, n: int, null: str, runs: int) -> dict[str, float]:
-    """The coverage of `compare`'s intervals for two sources: independent samples of two layers."""
+    """Two sources: independent samples of two layers."""
     rng = np.random.default_rng([4, n])
-    options = Options(k=K, n_null=20, null=null, bootstrap=20)
-    tables = []
-    profiles = []
-    for kind in (kind_a, kind_b):
-        samples = fresh(kind, 2 * runs, n, rng)
-        scores = score_layers(samples, READOUT, options)
-        drawn = np.isfinite(scores.null[:runs, 0])
-        left_out = jackknife(samples[:runs], READOUT, options, range(20), "cpu", drawn)
-        tables.append(summarise(scores))
-        profiles.append(Profile(with_jackknife(tables[-1][:runs], left_out), scores.null[:runs]))
-    found = _independent_differences(*profiles, groups=20)
-    truth = {name: (tables[1][name] - tables[0][name]).mean() for name in ("z", "gap")}
-    return {name: covered(found, f"delta_{name}", value) for name, value in truth.items()}
+    first, second = (fresh(kind, 2 * runs, n, rng) for kind in (kind_a, kind_b))
+    return coverage(first, second, null, paired=False)
+
+
+def clear_layers(first: Array, second: Array, null: str, **options: object) -> pd.Series:
+    table = compared(first, second, null, **options)
+    return (table.delta_z_joint_low > 0) | (table.delta_z_joint_high < 0)
+
+
+def false_rate(null: str, paired: bool, runs: int) -> float:
+    """The share of runs in which any of 25 unchanged layers is clear.
+
+    The layers are independent, which is the worst case, and of all three kinds. Paired sides are
+    the same states, each with its own noise. There are 40 contexts, 10 groups and 10 draws.
+    """
+    rng = np.random.default_rng([5, paired])
+    kinds = [("bright", "dark", "heavy")[layer % 3] for layer in range(25)]
+    found = []
+    for seed in range(runs):
+        first, second = (np.concatenate([fresh(kind, 1, 40, rng) for kind in kinds]) for _ in "ab")
+        if paired:
+            first, second = first + 0.3 * rng.standard_normal((2, *first.shape))
+        small = {"paired": paired, "seed": seed, "bootstrap": 10, "n_null": 10}
+        found.append(clear_layers(first, second, null, **small).any())
+    return float(np.mean(found))
+
+
+def found_rate(null: str, paired: bool) -> float:
+    """The share of 25 changed layers that are clear. Each is bright in A and dark in B, n = 100."""
+    rng = np.random.default_rng([6, paired])
+    first, other = (fresh("bright", 25, 100, rng) for _ in "ab")
+    second = (first if paired else other) / SCALES["bright"] * SCALES["dark"]
+    second += 0.3 * rng.standard_normal(first.shape)
+    return float(clear_layers(first, second, null, paired=paired).mean())
 
 
 def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, float]:
@@ -121,7 +144,7 @@ def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, flo
         questions = [
             Question(dict.fromkeys(range(layers), readout), seeded) for readout in readouts
         ]
-        tables += [summarise(scores) for scores in _answer(states, questions, "cpu")]
+        tables += [summarise(scores) for scores in score(states, questions, "cpu")]
     return {
         "p": float(np.mean([(table.p <= 0.05).mean() for table in tables])),
         "p_adj": float(np.mean([(table.p_adj <= 0.05).any() for table in tables])),
@@ -176,13 +199,27 @@ def differences() -> None:
 def unpaired() -> None:
     """Coverage of the 95% intervals of compare, for two sources of texts"""
     for case in (
-        ("bright", "bright", 100, "uniform", 250),
-        ("bright", "dark", 100, "analytic", 250),
-        ("bright", "heavy", 100, "analytic", 250),
-        ("bright", "dark", 400, "analytic", 100),
+        ("bright", "bright", 100, "uniform", 100),
+        ("bright", "dark", 100, "analytic", 100),
+        ("bright", "heavy", 100, "analytic", 100),
+        ("bright", "dark", 400, "analytic", 50),
     ):
         label = "  {} against {}, n = {}, {}, {} samples:".format(*case)
         print(label, unpaired_rates(*case), flush=True)
+
+
+def clear() -> None:
+    """The share of runs in which compare calls any of 25 unchanged layers clear"""
+    for paired in (True, False):
+        for null in ("analytic", "uniform"):
+            print(f"  {null}, {paired=}, 30 runs:", false_rate(null, paired, 30), flush=True)
+
+
+def power() -> None:
+    """The share of 25 changed layers that compare calls clear"""
+    for paired in (True, False):
+        for null in ("analytic", "uniform"):
+            print(f"  {null}, {paired=}:", found_rate(null, paired), flush=True)
 
 
 def p() -> None:
@@ -196,11 +233,15 @@ def p() -> None:
 def ablation() -> None:
     """Coverage of the 95% intervals of ablate"""
     for n in (50, 200, 1000):
-        print(f"  n = {n}, 10,000 samples:", ablation_rates(n, 10_000))
+        for tail in (0.8, 1.2, 1.5):
+            print(f"  n = {n}, σ = {tail}, 10,000 samples:", ablation_rates(n, 10_000, tail))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (intervals, differences, unpaired, p, ablation)}
+    parts = {
+        part.__name__: part
+        for part in (intervals, differences, unpaired, clear, power, p, ablation)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="by default, all")
     os.environ["TQDM_DISABLE"] = "1"

@@ -279,6 +279,21 @@ def test_a_schedule_free_run_is_scored_at_its_evaluation_weights_and_is_unchange
     assert np.allclose(logged, pga.measure(watched, **options).table.z, atol=0.01)
 
 
+def test_intervals_are_logged_and_kept_when_asked_for(tmp_path):
+    model, options = tiny_model(), SMALL | {"tokenizer": tiny_tokenizer(), "bootstrap": 4}
+    wanted = pga.measure(model, **options).table
+    logs = pga.monitor(model, **options)
+    assert [logs[f"pga/z_low_layer_{layer}"] for layer in range(4)] == wanted.z_low.tolist()
+    callback = pga.PGACallback(**options)
+    trained(tmp_path, [callback], model, max_steps=1, save_strategy="no")
+    assert np.allclose(callback.track.table.query("step == 0").z_high, wanted.z_high, atol=0.01)
+
+
+def test_a_history_is_drawn_without_torch():
+    code = f"import sys, pga_nbdev as p; p.plot_history([{EARLY}]); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 EARLY = {"pga/z_layer_0": 1.0, "pga/z_layer_10": 2.0, "pga/min_z": 1.0}
 LATE = {"pga/z_layer_0": 3.0, "pga/z_layer_10": 4.0, "pga/min_z": 3.0}
 LOGGED = [{"step": 1, **EARLY}, {"step": 1, "loss": 2.0}, {"step": 20, **LATE}]

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Comparison', 'compare']
 
-# %% ../../nbs/studies/05_compare.ipynb #c613d30c
+# %% ../../nbs/studies/05_compare.ipynb #e3b43990
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -17,14 +17,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from ..core.arrays import Array
+from ..core.arrays import Array, magnitude
 from ..core.errors import PGAError
 from ..core.options import Options, takes_options
-from ..method.intervals import group_count, margin
+from ..method.correction import DegenerateLayer, correct
+from ..method.intervals import group_count, with_jackknife
+from ..method.rho import pair_cosines, unit_rows
+from ..models.states import States
 from ..results.legacy import was_paired
 from ..results.result import Profile, Result, load
 from pga_nbdev.results.run import (
     Run,
+    layer_list,
     model_clause,
     run_labels,
     sample_clause,
@@ -63,50 +67,94 @@ def _without_each_draw(profile: Profile) -> dict[str, Array]:
     z = np.where(drawn, gap / np.sqrt(variance), profile.table[["z"]])
     return {"z": z, "gap": np.where(drawn, gap, profile.table[["gap"]])}
 
-# %% ../../nbs/studies/05_compare.ipynb #ca3fe183
-_RESAMPLES = 50
+# %% ../../nbs/studies/05_compare.ipynb #164da27a
+def _variances(left_out: Array, groups: int) -> tuple[Array, Array]:
+    "J and its corrected value by layer, from the scores less each group, then less each two."
+    one, two = left_out[:, :groups], left_out[:, groups:]
+    most = (one - one[:, :1]).var(1) * (groups - 1)
+    if not two.size:
+        return most, most
+    interaction = (groups - 2) * two - (groups - 1) * (one + np.roll(one, -1, axis=1))
+    order = 1 + np.nan_to_num(interaction.var(1, ddof=1)) / np.where(most > 0, most, 1)
+    return most, most / np.sqrt(order)
+
+# %% ../../nbs/studies/05_compare.ipynb #02a2089d
+def _margin(variances: Array, counts: Sequence[int], tail: float) -> Array:
+    "Half an interval, from independent parts' variances (parts, layers), of so many values each."
+    total = variances.sum(0)
+    shares = np.divide(variances, total, out=np.ones_like(variances), where=total > 0)
+    freedom = 1 / (1 / np.subtract(counts, 1) @ shares**2)
+    return np.asarray(stdtrit(freedom, 1 - tail) * np.sqrt(total))
+
+# %% ../../nbs/studies/05_compare.ipynb #ec9d3676
+def _same_cosines(layers: Sequence[Array], bases: Sequence[Array], ccr: int) -> bool:
+    try:
+        corrected = [correct(layer, ccr) for layer in layers]
+    except DegenerateLayer:
+        return False
+    last_bits = ((layer.astype(np.float32).view(np.uint32) & 0x1FFF).any() for layer in layers)
+    tolerance = 1e-3 if all(last_bits) else 1e-2
+    for spaces in (corrected, map(np.matmul, corrected, bases)):
+        first, second = (pair_cosines(unit_rows(each / magnitude(each))) for each in spaces)
+        if not np.linalg.norm(second - first) <= tolerance * np.linalg.norm(first):
+            return False
+    return True
 
 
-def _differences(a: Profile, b: Profile, resampled: list[dict[str, Array]]) -> pd.DataFrame:
-    "The table, from both sides' scores on the same resamples."
-    margins = {name: margin(resampled[1][name] - resampled[0][name]) for name in ("z", "gap")}
-    return _table(a, b, margins)
+def _only_rounded(samples: Sequence[Sample]) -> list[bool]:
+    "For each pair of layers: do they differ by no more than rounding?"
+    layers = zip(*(sample.chosen() for sample in samples), strict=True)
+    every = [sample.bases() for sample in samples]
+    places = zip(*(sample.layers for sample in samples), strict=True)
+    bases = ((every[0][first], every[1][second]) for first, second in places)
+    return [
+        every[0].shape[1:] == every[1].shape[1:] and _same_cosines(*both, samples[0].options.ccr)
+        for both in zip(layers, bases, strict=True)
+    ]
 
-# %% ../../nbs/studies/05_compare.ipynb #691fff04
-def _independent_differences(a: Profile, b: Profile, groups: int) -> pd.DataFrame:
-    "The table, from two profiles with jackknife intervals over so many `groups`."
-    margins = {}
-    for name in ("z", "gap"):
-        halves = np.array([side.table[f"{name}_high"] - side.table[name] for side in (a, b)])
-        variances = (halves / stdtrit(groups - 1, 0.975)) ** 2
-        total = variances.sum(0)
-        shares = np.divide(variances, total, out=np.full_like(variances, 0.5), where=total > 0)
-        freedom = (groups - 1) / (shares**2).sum(0)
-        margins[name] = stdtrit(freedom, 0.975) * np.sqrt(total)
-    return _table(a, b, margins)
-
-# %% ../../nbs/studies/05_compare.ipynb #1a0bb7ec
-def _table(a: Profile, b: Profile, margins: dict[str, Array]) -> pd.DataFrame:
-    "B less A by layer, given half the width of the intervals of `z` and `gap`."
-    table = pd.DataFrame({"layer_a": a.table.layer, "layer_b": b.table.layer})
-    left_out = [_without_each_draw(profile) for profile in (a, b)]
-    for name, half in margins.items():
+# %% ../../nbs/studies/05_compare.ipynb #51c0cb97
+def _table(
+    a: Profile, b: Profile, parts: Mapping[str, Sequence[Array]], groups: int, rounded: list[bool]
+) -> pd.DataFrame:
+    "B less A by layer. Each quantity's `parts` are independent sets of left-out scores."
+    columns: dict[str, Any] = {"layer_a": a.table.layer, "layer_b": b.table.layer}
+    less_a_draw = [_without_each_draw(profile) for profile in (a, b)]
+    draws = a.null.shape[1]
+    for name, each in parts.items():
         delta = b.table[name] - a.table[name]
-        table[f"{name}_a"] = a.table[name]
-        table[f"{name}_b"] = b.table[name]
-        table[f"delta_{name}"] = delta
-        table[f"delta_{name}_low"] = delta - half
-        table[f"delta_{name}_high"] = delta + half
-        moves = left_out[1][name] - left_out[0][name]
-        table[f"delta_{name}_se"] = (moves - moves[:, :1]).std(1) * np.sqrt(a.null.shape[1] - 1)
-    return table
+        most, corrected = np.swapaxes([_variances(part, groups) for part in each], 0, 1)
+        drawn, _ = _variances(less_a_draw[1][name] - less_a_draw[0][name], draws)
+        counts = [groups] * len(each)
+        half = _margin(corrected, counts, 0.025)
+        tail = 0.025 / max(delta.count(), 1)
+        both = _margin(np.vstack([corrected, drawn]), [*counts, draws], tail)
+        joint = np.maximum(both, _margin(most, counts, tail)) + delta.abs() * rounded
+        ends = {"": delta, "_low": delta - half, "_high": delta + half, "_se": np.sqrt(drawn)}
+        ends |= {"_joint_low": delta - joint, "_joint_high": delta + joint}
+        columns |= {f"{name}_a": a.table[name], f"{name}_b": b.table[name]}
+        columns |= {f"delta_{name}{end}": values for end, values in ends.items()}
+    return pd.DataFrame(columns)
 
-# %% ../../nbs/studies/05_compare.ipynb #4087bce2
-def _is_clear(table: pd.DataFrame) -> pd.Series:
+# %% ../../nbs/studies/05_compare.ipynb #6bb2142f
+def _verdicts(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    "Each layer's deciding `interval`, as text, and whether it is `clear`; and the rule in words."
+    if "delta_z_joint_low" in table:
+        low, high = table.delta_z_joint_low, table.delta_z_joint_high
+        rule = "the simultaneous 95% interval, which holds for all layers at once, leaves out 0."
+    else:
+        low, high, rule = _per_layer_rule(table)
+    ends = [[f"{x:+z.2f}" if abs(x) >= 0.005 else f"{x:+z.1g}" for x in end] for end in (low, high)]
+    interval = pd.Series(map("[{}, {}]".format, *ends), table.index).where(low.notna(), "-")
+    return pd.DataFrame({"interval": interval, "clear": (low > 0) | (high < 0)}), rule
+
+
+def _per_layer_rule(table: pd.DataFrame) -> tuple[pd.Series, pd.Series, str]:
+    "A comparison that was saved with no simultaneous interval keeps the verdicts that it had."
     margin = 2 * table.delta_z_se
-    return (table.delta_z_low > margin) | (table.delta_z_high < -margin)
+    rule = "the layer's own interval, widened by twice delta_z_se, leaves out 0."
+    return table.delta_z_low - margin, table.delta_z_high + margin, rule
 
-# %% ../../nbs/studies/05_compare.ipynb #04463466
+# %% ../../nbs/studies/05_compare.ipynb #58e6d4a0
 def _summary(table: pd.DataFrame) -> list[str]:
     if table.delta_z.isna().all():
         return ["No layer has a z in both models, so there is nothing to compare."]
@@ -117,10 +165,13 @@ def _summary(table: pd.DataFrame) -> list[str]:
             f" The null's Monte Carlo error could explain a change of {2 * row.delta_z_se:.2f} "
             "there (twice delta_z_se; the analytic null has none)."
         )
-    changed = ", ".join(map(str, table.layer_a[_is_clear(table)]))
+    verdicts, rule = _verdicts(table)
+    changed = ", ".join((table.layer_a.astype(str) + " " + verdicts.interval)[verdicts.clear])
     where = f"z clearly differs at A's layers {changed}."
-    rule = " (Clearly: the interval, widened by twice delta_z_se, leaves out 0.)"
-    return [(where if changed else "No layer's z clearly differs.") + rule, largest]
+    return [
+        (where if changed else "No layer's z clearly differs.") + f" (Clearly: {rule})",
+        largest,
+    ]
 
 # %% ../../nbs/studies/05_compare.ipynb #ad389893
 def _cautions(a: Profile, b: Profile) -> list[str]:
@@ -163,6 +214,17 @@ def _sample_notes(a: Contexts, b: Contexts) -> list[str]:
         )
     return notes
 
+# %% ../../nbs/studies/05_compare.ipynb #c50781c8
+def _pairing_notes(a: States, b: States, paired: bool) -> list[str]:
+    same = a.same_weights(b)  # None where that cannot be told
+    same = same and a.origin.precision == b.origin.precision
+    if paired:
+        return ["A and B have the same weights."] if same else []
+    notes = _sample_notes(a.contexts, b.contexts)
+    if same is False:
+        notes.append("Both the models and the texts differ, so either may cause a difference.")
+    return notes
+
 # %% ../../nbs/studies/05_compare.ipynb #abc2b93b
 def _side_names(a: Profile, b: Profile) -> list[str]:
     alike = [side.run | {"model": "", "revision": None} for side in (a, b)]
@@ -188,17 +250,51 @@ def _both_methods(a: Run, b: Run) -> str:
     first, second = map(" ".join, sides)
     return ", ".join([f"We compared the Subspace PGA of A, {first}, with B, {second}", *shared])
 
-# %% ../../nbs/studies/05_compare.ipynb #70ed8168
+# %% ../../nbs/studies/05_compare.ipynb #73056543
+def _with_verdicts(shown: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    verdicts, _ = _verdicts(table)
+    name = "simultaneous" if "delta_z_joint_low" in table else "widened"
+    words = verdicts.clear.map({True: "clear", False: ""})
+    return shown.assign(**{name: verdicts.interval, "": words})
+
+
+def _shown(table: pd.DataFrame) -> list[pd.DataFrame]:
+    names = [column[:-2] for column in table if column.endswith("_a") and column != "layer_a"]
+    z, *others = (
+        table.filter(regex=rf"^layer_|^{name}_[ab]$|^delta_{name}(_low|_high|_se)?$")
+        for name in names
+    )
+    return [_with_verdicts(z, table), *others]
+
+
+def _for_paper(table: pd.DataFrame) -> pd.DataFrame:
+    shown = table.filter(regex=r"^(layer|z)_[ab]$|^delta_(z|gap)(_low|_high)?$")
+    if shown.layer_a.equals(shown.layer_b):
+        shown = shown.drop(columns="layer_b").rename(columns={"layer_a": "layer"})
+    return _with_verdicts(shown, table).replace("-", "−", regex=True)
+
+# %% ../../nbs/studies/05_compare.ipynb #065c237f
 def _draw(table: pd.DataFrame, labels: list[str], caption: str, ax: "Axes | None") -> "Axes":
     from pga_nbdev.results.plots import axes_or_new
 
+    joint = "delta_z_joint_low" in table
+    kinds = "intervals: per layer, and simultaneous" if joint else "interval"
     with theme():
         ax = axes_or_new(ax, caption)
         ax.plot(table.layer_a, table.z_a, "o-", color=BLUE, label=f"A: {labels[0]}")
         ax.plot(table.layer_a, table.z_b, "s--", color=ORANGE, label=f"B: {labels[1]}")
-        ax.plot(table.layer_a, table.delta_z, ":", color=INK, label="B − A, with its 95% interval")
+        ax.plot(table.layer_a, table.delta_z, ":", color=INK, label=f"B − A, with its 95% {kinds}")
         ax.set(xlabel="layer of A", ylabel="Subspace PGA z")
         band(ax, table.layer_a, table.delta_z_low, table.delta_z_high, INK, alpha=0.15)
+        if joint:
+            band(
+                ax,
+                table.layer_a,
+                table.delta_z_joint_low,
+                table.delta_z_joint_high,
+                INK,
+                alpha=0.07,
+            )
         zero_line(ax)
         ax.locator_params(axis="x", integer=True)
         ax.legend()
@@ -224,7 +320,7 @@ def _read(path: Path) -> dict[str, Any]:
         facts = {name: record[name] for name in ("resamples", "notes")}
         return sides | facts | {"table": table, "paired": was_paired(record)}
 
-# %% ../../nbs/studies/05_compare.ipynb #143592ea
+# %% ../../nbs/studies/05_compare.ipynb #ee504087
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
     "Two models, or two kinds of text, layer by layer."
@@ -233,22 +329,24 @@ class Comparison(Result):
     a: Profile  # the first side
     b: Profile  # the second. Differences are B less A.
     table: pd.DataFrame  # the paired layers, each side's z and gap, and their differences
-    resamples: int  # behind the intervals. If not `paired`, each side's jackknife groups.
+    resamples: int  # the jackknife's groups
     notes: list[str]  # what a reader of this result should know
     paired: bool = True  # did both sides read the same contexts?
 
     @property
     def changed(self) -> list[int]:
         "A's layers at which z clearly differs."
-        return list(self.table.layer_a[_is_clear(self.table)].tolist())
+        return list(self.table.layer_a[_verdicts(self.table)[0].clear].tolist())
 
     def summary(self) -> list[str]:
         "Where z changed, and how much of that the null's draws could explain."
         return _summary(self.table)
 
     def _resampling(self) -> str:
-        unpaired = "jackknife groups in each of two independent samples"
-        return f"{self.resamples} {'paired resamples' if self.paired else unpaired}"
+        if not self.paired:
+            return f"{self.resamples} jackknife groups in each of two independent samples"
+        units = "jackknife groups" if "delta_z_joint_low" in self.table else "resamples"
+        return f"{self.resamples} paired {units}"
 
     def _caption(self) -> str:
         return f"{shared_footer([self.a.run, self.b.run])}, {self._resampling()}"
@@ -262,8 +360,7 @@ class Comparison(Result):
         return "A: {}\nB: {}\n".format(*_side_names(self.a, self.b)) + self._caption()
 
     def body(self) -> list[str | pd.DataFrame]:
-        parts = [self.table.filter(regex=rf"layer|(^|_){name}(_|$)") for name in ("z", "gap")]
-        return [*parts, "\n".join(self.summary())]
+        return [*_shown(self.table), "\n".join(self.summary())]
 
     def profiles(self) -> list[Profile]:
         return [self.a, self.b]
@@ -275,12 +372,7 @@ class Comparison(Result):
         return runs | intervals | words | {"layers": records(self.table)}
 
     def for_paper(self) -> tuple[pd.DataFrame, str]:
-        table = self.table.filter(regex=r"^(layer|z)_[ab]$|^delta_(z|gap)(_low|_high)?$")
-        if table.layer_a.equals(table.layer_b):
-            table = table.drop(columns="layer_b").rename(columns={"layer_a": "layer"})
-        table = table.assign(clear=_is_clear(self.table).map({True: "yes", False: ""}))
-        key = " Clear: z's interval, widened by twice its Monte Carlo error, leaves out 0."
-        return table, self.method() + key
+        return _for_paper(self.table), f"{self.method()} Clear: {_verdicts(self.table)[1]}"
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "Draw both profiles, and their difference with its interval."
@@ -314,24 +406,41 @@ def _is_paired(a: Any, b: Any, paired: bool | None, for_b: dict[str, Any]) -> bo
         raise PGAError("Two models on one source read the same contexts. Give texts_b as well.")
     return not two_sources if paired is None else paired
 
-# %% ../../nbs/studies/05_compare.ipynb #76c4fff9
-def _comparison(samples: Sequence[Sample], count: int, paired: bool) -> Comparison:
-    a, b = (profile_of(sample.varied(bootstrap=0 if paired else count)) for sample in samples)
-    first, second = (sample.states for sample in samples)
-    notes = _cautions(a, b)
-    same = first.same_weights(second)
-    same = same and first.origin.precision == second.origin.precision
-    if paired:
-        notes += ["A and B have the same weights."] * bool(same)
-        resampled = [rescored(sample.varied(bootstrap=count)) for sample in samples]
-        return Comparison(a, b, _differences(a, b, resampled), count, notes)
-    notes += _sample_notes(first.contexts, second.contexts)
-    if same is False:
-        notes.append("Both the models and the texts differ, so either may cause a difference.")
-    groups = group_count(len(first.contexts), samples[0].varied(bootstrap=count).options)
-    return Comparison(a, b, _independent_differences(a, b, groups), groups, notes, paired=False)
+# %% ../../nbs/studies/05_compare.ipynb #cbdc5f6a
+_RESCORINGS = 40  # 20 groups, alone and in twos
 
-# %% ../../nbs/studies/05_compare.ipynb #440262d5
+
+def _with_intervals(profile: Profile, left_out: Mapping[str, Array], groups: int) -> Profile:
+    table = with_jackknife(
+        profile.table, {name: each[:, :groups] for name, each in left_out.items()}
+    )
+    settings = profile.run["settings"] | {"bootstrap": groups}
+    run = profile.run | {"settings": settings, "intervals": f"jackknife over {groups} groups"}
+    return Profile(table, profile.null, run)
+
+
+def _comparison(samples: Sequence[Sample], most: int, paired: bool) -> Comparison:
+    "Score both sides, and rescore each at `most` so many times."
+    profiles, left_out = [], []
+    for sample in (each.varied(bootstrap=most) for each in samples):
+        groups = group_count(len(sample.states.contexts), sample.options)
+        count = 2 * groups if most >= _RESCORINGS else groups
+        profile = profile_of(sample.varied(bootstrap=0))
+        left_out.append(rescored(sample, groups, np.isfinite(profile.null[:, 0]).tolist(), count))
+        profiles.append(profile if paired else _with_intervals(profile, left_out[-1], groups))
+    a, b = profiles
+    first, second = left_out
+    parts = {
+        name: [second[name] - first[name]] if paired else [first[name], second[name]]
+        for name in first
+    }
+    table = _table(a, b, parts, groups, _only_rounded(samples))
+    notes = _cautions(a, b) + _pairing_notes(samples[0].states, samples[1].states, paired)
+    if lacking := table.layer_a[table.delta_z.notna() & table.delta_z_low.isna()].tolist():
+        notes.append(f"No interval at A's {layer_list(lacking)}: it rests on too few contexts.")
+    return Comparison(a, b, table, groups, notes, paired)
+
+# %% ../../nbs/studies/05_compare.ipynb #4137f654
 @takes_options()
 def compare(
     a: Any,
@@ -353,7 +462,7 @@ def compare(
 
     B is another model `b`, other texts `texts_b`, or both. `layers` counts A's.
     `tokenizer_b`, `precision_b` and `column_b` are for where B's are not A's.
-    `bootstrap` bounds the rescorings: by default 50 on paired contexts, and 20 on two sources.
+    `bootstrap` bounds the rescorings: 40 are used at most, and fewer give wider intervals.
 
     `a` and `b` may be `States`, or arrays with `unembedding=` and perhaps `unembedding_b=`. Give
     `paired=False` if they are not of the same texts.
@@ -371,4 +480,4 @@ def compare(
     given = options | for_b | {"tokenizer": tokenizer, "basis": basis}
     given |= {"unembedding": unembedding, "unembedding_b": unembedding_b}
     samples = list(open_pair(a, a if b is None else b, texts, given, paired))
-    return _comparison(samples, asked.bootstrap or _RESAMPLES, paired)
+    return _comparison(samples, asked.bootstrap or _RESCORINGS, paired)

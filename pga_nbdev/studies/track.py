@@ -229,12 +229,12 @@ class Track(Result):
         failed = {int(step): why for step, why in run.pop("failed", {}).items()}
         return cls(table, run, failed)
 
-# %% ../../nbs/studies/06_track.ipynb #2626a914
+# %% ../../nbs/studies/06_track.ipynb #f089c188
 def _merged_notes(profiles: Mapping[int, Profile]) -> list[str]:
     steps: dict[str, list[str]] = {}
     for step, profile in sorted(profiles.items()):
-        for note in profile.notes:
-            steps.setdefault(note, []).append(str(step))
+        for message in profile.notes:
+            steps.setdefault(message, []).append(str(step))
     return [
         note if len(at) == len(profiles) else f"Step{'s' * (len(at) > 1)} {', '.join(at)}: {note}"
         for note, at in steps.items()
