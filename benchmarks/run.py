@@ -138,12 +138,12 @@ def mantel(_: argparse.Namespace) -> None:
     from skbio import DistanceMatrix
     from skbio.stats.distance import mantel as theirs
 
-    from pga_nbdev.analyses.mantel import mantel as our_test
+    from pga_nbdev.analyses.mantel import mantel_test
 
     states = cloud(1, 1000, 64)[0]
     a, b = pdist(states, "cosine"), pdist(states[:, :16], "cosine")
     matrices = [DistanceMatrix(squareform(distances)) for distances in (a, b)]
-    ours, (rho, _) = timed(lambda: our_test(a, b, 1000), 3)
+    ours, (rho, _) = timed(lambda: mantel_test(a, b, 1000), 3)
     seconds, result = timed(lambda: theirs(*matrices, method="spearman", permutations=1000), 3)
     report("ours", ours)
     report("scikit-bio", seconds, ours, f"rho within {abs(result[0] - rho):.0e}")
@@ -219,12 +219,12 @@ def extraction(arguments: argparse.Namespace) -> None:
     torch.set_grad_enabled(False)
     times, hidden = {}, {}
     for precision in ("float32", "mixed"):
-        subject = Model(
+        loaded = Model(
             MODEL, Options(n=arguments.contexts, precision=precision, device="cpu", cache=False)
         )
-        (contexts,), _ = contexts_for([subject], arguments.texts), subject.head
+        (contexts,), _ = contexts_for([loaded], arguments.texts), loaded.head
         times[precision], states = timed(
-            lambda subject=subject, contexts=contexts: read_states(subject, contexts)
+            lambda loaded=loaded, contexts=contexts: read_states(loaded, contexts)
         )
         hidden[precision] = states.hidden
     ours, ids = times["float32"], contexts.ids
@@ -270,8 +270,8 @@ def extraction(arguments: argparse.Namespace) -> None:
             return [cache[name] for name in names]
 
         compare("TransformerLens run_with_cache, residuals only", with_lens)
-    with Model(MODEL, Options(device="cpu", cache=False)).running() as adapter:
-        layers = [layer for layer in adapter.blocks.modules() if isinstance(layer, torch.nn.Linear)]
+    with Model(MODEL, Options(device="cpu", cache=False)).running() as network:
+        layers = [layer for layer in network.blocks.modules() if isinstance(layer, torch.nn.Linear)]
         inputs = {layer.in_features: torch.randn(1024, layer.in_features) for layer in layers}
         seconds = timed(lambda: [layer(inputs[layer.in_features]).shape for layer in layers], 3)[0]
     report(

@@ -13,10 +13,10 @@ from scipy import stats
 
 import pga_nbdev as pga
 from pga_nbdev.analyses import lens as predictions
-from pga_nbdev.diagnosis.diagnose import verdict
+from pga_nbdev.diagnosis.controls import verdict
 from pga_nbdev.method.intervals import group_of
 from pga_nbdev.method.rho import centred_ranks
-from pga_nbdev.reproduction.rows import Analysis
+from pga_nbdev.reproduction.rows import Experiment
 from pga_nbdev.reproduction.settings import Settings
 from pga_nbdev.results.plots import draw_overlay
 from pga_nbdev.studies import measure as measurement
@@ -125,7 +125,7 @@ def test_changed_code_derives_anew_from_the_same_states(folder, tmp_path, passes
     shutil.copytree(
         ROOT / "pga_nbdev", tmp_path / "pga_nbdev", ignore=shutil.ignore_patterns("*.pyc")
     )
-    with (tmp_path / "pga_nbdev" / "method" / "jsd.py").open("a") as file:
+    with (tmp_path / "pga_nbdev" / "analyses" / "divergence.py").open("a") as file:
         file.write("\n_before = entropies\nentropies = lambda p: 2 * _before(p)\n")
     code = f"""
 import sys, pga_nbdev as pga
@@ -145,7 +145,7 @@ def test_a_raised_version_derives_anew(folder, tmp_path, monkeypatch):
     def rows(job):
         return pd.DataFrame({"entropy": [predictions.final_divergences(job.states())[1].mean()]})
 
-    (analysis := Analysis("entropy", "main", rows)).update(settings, tmp_path)
+    (analysis := Experiment("entropy", "main", rows)).update(settings, tmp_path)
     monkeypatch.setattr(predictions, "entropies", lambda p: np.full(len(p), 0.25))
     replace(analysis, version=2).update(settings, tmp_path)
     assert analysis.read(tmp_path).entropy.tolist() == [0.25]

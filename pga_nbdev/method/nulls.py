@@ -54,7 +54,7 @@ def matched_bases(
     rows = signs[:, None, :] * np.ascontiguousarray((axes @ basis).T, np.float32)
     return corrected @ axes.T, rows.swapaxes(1, 2)
 
-# %% ../../nbs/method/04_nulls.ipynb #9ec8a0b1
+# %% ../../nbs/method/04_nulls.ipynb #8f3141cb
 @dataclass(frozen=True)
 class Moments:
     "A null's mean and standard deviation. If they are not to be trusted, `failure` says why."
@@ -85,7 +85,7 @@ class Null:
     def draws(
         self, corrected: Array, basis: Array, options: Options, shared: Callable[[], Array]
     ) -> tuple[Array, Array]:
-        "States (n, r), and subspaces to score on them, (n_null, r, k). `shared` gives uniform ones."
+        "States (n, r), and the subspaces to score, (n_null, r, k). `shared` gives uniform ones."
         return corrected, shared()
 
     def moments(self, geometry: Any, k: int) -> Moments | None:

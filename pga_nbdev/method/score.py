@@ -231,7 +231,7 @@ def _collect(question: Question, jobs: Mapping[tuple[Question, int], _Job]) -> S
                 scores.analytic[row] = moments
     return scores
 
-# %% ../../nbs/method/06_score.ipynb #a00f6f2d
+# %% ../../nbs/method/06_score.ipynb #b9074e7d
 def layers_at_once(n: int) -> int:
     "How many layers of n contexts to rank at once: one a core, within about 2 GB."
     return max(1, min(core_count(), int(2e9 / (14 * n * n))))
@@ -265,9 +265,6 @@ def score(
             bar.update(len(some))
     asked = {(question, job.place): job for job in jobs for question in job.questions}
     return [_collect(question, asked) for question in questions]
-
-
-_answer = score
 
 # %% ../../nbs/method/06_score.ipynb #8c0c42c8
 def check_scored(scores: Scores) -> Scores:
