@@ -15,10 +15,10 @@ from scipy.spatial.distance import pdist
 from scipy.special import rel_entr, softmax
 
 import pga_nbdev as pga
+from pga_nbdev.analyses.lens import lens_divergences, logit_lens
 from pga_nbdev.core.options import Options
 from pga_nbdev.models.head import Head
 from pga_nbdev.results.plots import draw_overlay, png_of
-from pga_nbdev.analyses.lens import lens_divergences, logit_lens
 
 STATES = np.random.default_rng(0).normal(size=(2, 40, 16))
 

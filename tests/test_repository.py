@@ -16,10 +16,10 @@ from helpers import ROOT
 from PIL import Image
 
 import pga_nbdev as pga
-from pga_nbdev.reproduction.gallery import gallery
-from pga_nbdev.reproduction.plan import experiments_of, choose_notebooks
 from pga_nbdev.reproduction.article import digest
 from pga_nbdev.reproduction.claims import STATUSES, published
+from pga_nbdev.reproduction.gallery import gallery
+from pga_nbdev.reproduction.plan import choose_notebooks, experiments_of
 
 NOTEBOOKS = {path: nbformat.read(path, 4) for path in sorted(ROOT.glob("nbs/*/[0-9]*.ipynb"))}
 PAPER = [path for path in NOTEBOOKS if path.parent.name == "paper"]

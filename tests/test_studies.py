@@ -7,6 +7,7 @@ import random
 import re
 import shutil
 import subprocess
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,12 @@ from helpers import FLAGS, SAMPLE, SMALL, VOCAB, passages, save_model, tiny_mode
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
 import pga_nbdev as pga
-from pga_nbdev.core.options import Options
+from pga_nbdev.analyses.intervene import Intervene
 from pga_nbdev.analyses.lens import logit_lens
+from pga_nbdev.core.options import Options
 from pga_nbdev.studies import measure as measurement
-from pga_nbdev.analyses.intervene import intervene
+from pga_nbdev.studies.readouts import Raw
+from pga_nbdev.studies.sample import Sample
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
 
@@ -109,32 +112,27 @@ def test_the_lens_against_torch():
     assert row.agreement == pytest.approx((lens.argmax(1) == final.argmax(1)).float().mean().item())
 
 
-def test_a_comparison_goes_on_from_its_cached_resamples(folder, other_folder, monkeypatch):
-    models, asked, resample = (folder, other_folder), [], measurement.resample_scores
-    wanted = pga.compare(*models, **SMALL, bootstrap=6, cache=False)
-    pga.compare(*models, **SMALL, bootstrap=4)
+def test_intervals_go_on_from_their_cached_rescorings(folder, other_folder, monkeypatch):
+    models, asked, jackknife = (folder, other_folder), [], measurement.jackknife
+    wanted = pga.compare(*models, **SMALL, cache=False)
+    pga.compare(*models, **SMALL, bootstrap=20)
     monkeypatch.setattr(
-        measurement, "resample_scores", lambda *given: asked.extend(given[3]) or resample(*given)
+        measurement, "jackknife", lambda *given: asked.extend(given[3]) or jackknife(*given)
     )
-    assert pga.compare(*models, **SMALL, bootstrap=6).table.equals(wanted.table) and asked == [
-        4,
-        5,
-        4,
-        5,
-    ]
+    assert pga.compare(*models, **SMALL).table.equals(wanted.table)
+    assert asked == 2 * list(range(20, 40))
 
 
 def test_the_identity_projection_changes_nothing_and_a_full_swap_arrives(folder):
     states = pga.extract(folder, **SAMPLE | {"n": 12})
-    found = intervene(states, Options(k=32), layer=3)
-    assert found.projection.kl.abs().max() < 1e-5 and (found.projection.agreement == 1).all()
-    assert found.displacement.query("arm == 'target' and alpha == 1")[
-        "shift"
-    ].item() == pytest.approx(1, abs=1e-3)
-    assert (
-        found.displacement.query("arm == 'complement part'")["shift"].abs().max() < 1e-3
-    )  # a step of length 0
-    assert intervene(states, Options(k=4), layer=3).projection.kl.min() > 1e-3
+    whole = Sample(states, Options(k=32), Raw())  # the door would refuse a k of d
+    with patch.object(Sample, "layers", [3]):
+        projection, moved = (Intervene(name).rows(whole) for name in ("projection", "displacement"))
+    assert projection.kl.abs().max() < 1e-5 and (projection.agreement == 1).all()
+    arrived = moved.query("arm == 'target' and alpha == 1")["shift"].item()
+    assert arrived == pytest.approx(1, abs=1e-3)
+    assert moved.query("arm == 'complement part'")["shift"].abs().max() < 1e-3  # a step of length 0
+    assert pga.intervene(states, k=4).kl.min() > 1e-3
 
 
 def test_a_model_does_not_differ_from_itself(folder):
