@@ -41,9 +41,11 @@ def resolve(path):
 
 
 def takes(function, keyword):
-    parameters = inspect.signature(function).parameters
-    passes_on = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-    return keyword in parameters or (passes_on and keyword in OPTIONS)
+    """A function with `**options` passes on the shared keywords, whether it lists them or not."""
+    if keyword in inspect.signature(function).parameters:
+        return True
+    written = inspect.unwrap(function.__init__ if inspect.isclass(function) else function)
+    return bool(written.__code__.co_flags & inspect.CO_VARKEYWORDS) and keyword in OPTIONS
 
 
 def flags_of(command):
