@@ -275,7 +275,7 @@ class _ScoringTimes:
         cube = self.watch.seconds(partial(decompose, side)) * (width / side) ** 3
         return self.watch.project(("spectrum", width), run, 1024, self.shape.vocab) + cube
 
-# %% ../../nbs/reproduction/13_timing.ipynb #0803cf13
+# %% ../../nbs/reproduction/13_timing.ipynb #9558cafa
 class _PredictionTimes(_ScoringTimes):
     "The seconds of the analyses that read the model's predictions."
 
@@ -285,7 +285,8 @@ class _PredictionTimes(_ScoringTimes):
 
     def _with_head(self, tokens: int) -> States:
         head = np.resize(self._states / 100, (tokens, self.shape.width))
-        return States.from_arrays([self._states] * 2, head).with_options(self.options)
+        states = States.from_arrays([self._states] * 2, head, copy=False).with_options(self.options)
+        return replace(states, origin=replace(states.origin, facts={"model": "a stand-in"}))
 
     def divergences(self) -> float:
         stretch = 512 if self.device == "cpu" else 8192
