@@ -102,7 +102,7 @@ def settings(tmp_path, monkeypatch):
 
 
 def unfinished(settings):
-    return [job.model for job in PROFILES.unfinished(settings, HERE)]
+    return [job.label for job in PROFILES.unfinished(settings, HERE)]
 
 
 @pytest.mark.parametrize("released", [True, False])
