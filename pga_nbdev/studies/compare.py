@@ -320,7 +320,7 @@ def _read(path: Path) -> dict[str, Any]:
         facts = {name: record[name] for name in ("resamples", "notes")}
         return sides | facts | {"table": table, "paired": was_paired(record)}
 
-# %% ../../nbs/studies/05_compare.ipynb #ee504087
+# %% ../../nbs/studies/05_compare.ipynb #25b8c7c5
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
     "Two models, or two kinds of text, layer by layer."
@@ -387,6 +387,9 @@ class Comparison(Result):
         for side, profile in (("a", self.a), ("b", self.b)):
             files |= {f"{side}/{name}": content for name, content in profile.files().items()}
         return files
+
+    def saved(self, folder: Path) -> str:
+        return f"Saved the tables and comparison.png in {folder}"
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:

@@ -159,7 +159,7 @@ def _read(folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     whole = table.filter(["step", "layer", "draws"]).dropna(axis=1)
     return table.astype(dict.fromkeys(whole, "int64")), run
 
-# %% ../../nbs/studies/06_track.ipynb #435686b0
+# %% ../../nbs/studies/06_track.ipynb #0140fc54
 @dataclass(frozen=True, eq=False, repr=False)
 class Track(Result):
     "Subspace PGA of each layer, at each step of a training run."
@@ -221,6 +221,9 @@ class Track(Result):
 
         files = picture_files("track", self.plot, describe_run(self.run))
         return {**files, "track.csv": self.to_csv(), "run.json": json.dumps(self._record())}
+
+    def saved(self, folder: Path) -> str:
+        return f"Saved track.csv and track.png in {folder}"
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Track":
