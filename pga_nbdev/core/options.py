@@ -17,7 +17,7 @@ from typing import Any, Self, TypeVar
 
 from .errors import PGAError
 
-# %% ../../nbs/core/03_options.ipynb #5f76dbc3
+# %% ../../nbs/core/03_options.ipynb #c75ef11a
 READOUTS = {
     "raw": "the unembedding",
     "centered": "the centred unembedding",
@@ -34,7 +34,7 @@ NULLS = {
 
 MIN_CONTEXTS = 4
 MAX_CONTEXTS = 20_000
-MASKED_BELOW = -3.0  # an inner layer with a lower z counts as masked
+MASKED_BELOW = -3.0  # an inner layer with a lower z counts as masked, if z_robust agrees
 
 # %% ../../nbs/core/03_options.ipynb #21b31c40
 def _option(group: str, default: Any, help: str, **more: Any) -> Any:
@@ -71,7 +71,7 @@ class _TextOptions:
         False, "End each chat where the assistant's answer would start."
     )
 
-# %% ../../nbs/core/03_options.ipynb #350a4d52
+# %% ../../nbs/core/03_options.ipynb #a550353f
 def _either(names: Iterable[str]) -> str:
     *most, last = names
     return f"{', '.join(most)} or {last}."
@@ -79,8 +79,8 @@ def _either(names: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class _ScoreOptions:
-    k: int = _score(  # or a fraction, until `at_width` settles it
-        100, "The subspace's size, or a fraction of the width.", metavar="K", shown="100"
+    k: int = _score(  # or None, or a fraction, until `at_width` settles it
+        None, "The subspace's size, or a fraction of the width.", metavar="K", shown="min(100, d/5)"
     )
     ccr: int = _score(1, "Principal components to remove first.", least=0)
     n_null: int = _score(100, "Random subspaces to compare with.", least=2, most=100_000)
@@ -111,7 +111,7 @@ class _ScoreOptions:
 # The seed also picks random positions, so it bears on more than the score.
 SCORING = tuple(option.name for option in fields(_ScoreOptions) if option.name != "seed")
 
-# %% ../../nbs/core/03_options.ipynb #3732a6a2
+# %% ../../nbs/core/03_options.ipynb #fc354ff6
 @dataclass(frozen=True)
 class Options(_ModelOptions, _ScoreOptions, _TextOptions):
     "The options of a measurement. Making one checks all that can be checked without the model."
@@ -125,9 +125,9 @@ class Options(_ModelOptions, _ScoreOptions, _TextOptions):
 
     @classmethod
     def of(cls, given: Mapping[str, Any], *, ignore: Iterable[str] = ()) -> Self:
-        "Options from keyword arguments, less those in `ignore`. `k=None` is the default k."
+        "Options from keyword arguments, less those in `ignore`."
         known = [option.name for option in fields(cls)]
-        ignore = {*ignore, *["k"] * (given.get("k") is None)}
+        ignore = set(ignore)
         chosen = {name: value for name, value in given.items() if name not in ignore}
         if unknown := sorted(set(chosen) - set(known)):
             raise PGAError(
@@ -137,6 +137,8 @@ class Options(_ModelOptions, _ScoreOptions, _TextOptions):
 
     def at_width(self, width: int) -> Self:
         "These options with a whole k."
+        if not self.k:  # the paper's 100 would be most of a narrow model, and reverse signs
+            return replace(self, k=max(1, min(100, width // 5)))
         return replace(self, k=max(1, round(self.k * width))) if self.k < 1 else self
 
     def check_shape(self, n_states: int, n: int, width: int) -> list[int]:

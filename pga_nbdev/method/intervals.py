@@ -6,8 +6,8 @@
 __all__ = ['group_of', 'group_count', 'drawn_layers', 'jackknife', 'margin', 'with_margins', 'with_jackknife', 'resample',
            'bootstrap', 'percentile_intervals']
 
-# %% ../../nbs/method/10_intervals.ipynb #464c64e0
-from collections.abc import Sequence
+# %% ../../nbs/method/10_intervals.ipynb #2eab3608
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -47,7 +47,7 @@ def group_count(n: int, options: Options, units: Array | None = None) -> int:
         )
     return groups
 
-# %% ../../nbs/method/10_intervals.ipynb #41e8b663
+# %% ../../nbs/method/10_intervals.ipynb #b69baf1f
 def drawn_layers(states: Sequence[Array] | Array, options: Options, device: str) -> list[bool]:
     "Which layers take the null's draws."
     null = Null.named(options.null)
@@ -71,17 +71,19 @@ def _rescore(
     samples: Sequence[Array],
     device: str,
     drawn: Sequence[bool] | None,
+    kept: Mapping[int, Array] | None = None,
 ) -> dict[str, Array]:
     "`z` and `gap`, (layers, samples). A sample says how many times each row counts."
     each = dict(enumerate(np.broadcast_to(bases, (len(states), states[0].shape[1], options.k))))
     drawn = drawn_layers(states, options, device) if drawn is None else drawn
     places = {place for place in each if drawn[place]}
-    questions = [Question(each, options, dict.fromkeys(each, rows), places) for rows in samples]
+    counts = [{at: rows * (kept or {}).get(at, True) for at in each} for rows in samples]
+    questions = [Question(each, options, rows, places) for rows in counts]
     found = [(scores.rho, *scores.moments()) for scores in score(states, questions, device)]
     rho, mean, std = np.transpose(found, (1, 2, 0))
     return {"z": (rho - mean) / std, "gap": rho - mean}
 
-# %% ../../nbs/method/10_intervals.ipynb #d446a776
+# %% ../../nbs/method/10_intervals.ipynb #176e3406
 def jackknife(
     states: Sequence[Array] | Array,
     bases: Array,
@@ -90,19 +92,21 @@ def jackknife(
     device: str = "cpu",
     drawn: Sequence[bool] | None = None,
     units: Array | None = None,
+    kept: Mapping[int, Array] | None = None,
 ) -> dict[str, Array]:
     """`z` and `gap`, (layers, groups), less each group in `left_out`. `drawn` layers take draws.
 
-    From G on, an index leaves out a group and the next one.
+    From G on, an index leaves out a group and the next one. A layer with a mask in `kept` is
+    scored on those rows alone.
     """
     n = len(states[0])
     count = group_count(n, options, units)
     group = group_of(n, count, options.seed, units)
     gone = [[i] if i < count else [i % count, (i + 1) % count] for i in left_out]
     samples = [~np.isin(group, groups) for groups in gone]
-    return _rescore(states, bases, options, samples, device, drawn)
+    return _rescore(states, bases, options, samples, device, drawn, kept)
 
-# %% ../../nbs/method/10_intervals.ipynb #98f44336
+# %% ../../nbs/method/10_intervals.ipynb #32a6075a
 def margin(values: Array, factor: float = 1.0) -> Array:
     "Half a 95% interval, if the standard error is `factor` × the spread of each row of `values`."
     table = pd.DataFrame(values)
@@ -112,9 +116,9 @@ def margin(values: Array, factor: float = 1.0) -> Array:
 def with_margins(
     table: pd.DataFrame, values: dict[str, Array], factor: float = 1.0
 ) -> pd.DataFrame:
-    "`table` with `z_low`, `z_high`, `gap_low` and `gap_high` around its `z` and `gap`."
+    "`table` with an interval, such as `z_low` and `z_high`, around each quantity in `values`."
     ends = {}
-    for name in ("z", "gap"):
+    for name in values:
         half = margin(values[name], factor)
         ends[f"{name}_low"] = table[name] - half
         ends[f"{name}_high"] = table[name] + half

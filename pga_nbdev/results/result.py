@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result', 'Table', 'Profile', 'load', 'Profiles', 'plot']
 
-# %% ../../nbs/results/06_result.ipynb #fe9e441d
+# %% ../../nbs/results/06_result.ipynb #94773b59
 import html
 import json
 import os
@@ -19,7 +19,7 @@ import pandas as pd
 from ..core.arrays import Array
 from ..core.errors import PGAError, note
 from ..core.files import csv_text
-from ..core.options import MASKED_BELOW
+from ..method.robust import is_masked
 from pga_nbdev.results.run import (
     describe_run,
     method_sentence,
@@ -163,7 +163,7 @@ class Table(Result):
             note(message)
         return self.table
 
-# %% ../../nbs/results/06_result.ipynb #997c9923
+# %% ../../nbs/results/06_result.ipynb #a3b3bb42
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile(Result):
     "Subspace PGA of each layer."
@@ -185,9 +185,8 @@ class Profile(Result):
 
     @property
     def masked(self) -> list[int]:
-        "The layers from 1 to L − 1 whose z is below −3."
-        inner = self.table[self.table.layer.between(1, self.depth - 1)]
-        return list(inner.layer[inner.z < MASKED_BELOW].tolist())
+        "The layers from 1 to L − 1 whose z is below −3, and whose z_robust is below −2."
+        return list(self.table.layer[is_masked(self.table, self.depth)].tolist())
 
     @property
     def notes(self) -> list[str]:

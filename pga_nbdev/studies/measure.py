@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['measure', 'profile_of', 'measure_all', 'rescored', 'subspace_pga']
 
-# %% ../../nbs/studies/03_measure.ipynb #4e70c089
+# %% ../../nbs/studies/03_measure.ipynb #14600dae
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
@@ -14,15 +14,15 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import PGAError, progress_bar
-from ..core.machine import core_count, in_threads
+from ..core.machine import core_count
 from ..core.options import SCORING, takes_options
-from ..method.correction import is_doubtful
 from ..method.intervals import bootstrap, group_count, jackknife, with_jackknife
-from ..method.score import Scores, score_layers, summarise
+from ..method.score import Scores, summarise
 from ..models.cache import Rows
 from ..models.states import States
 from ..results.result import Profile
 from ..results.run import layer_list
+from .robust import Robust, disagreements, doubts, score_beside
 from .sample import Sample, open_sample, open_samples
 from ..texts.sources import Texts
 
@@ -47,16 +47,21 @@ def measure(
     given = options | {"tokenizer": tokenizer, "basis": basis, "unembedding": unembedding}
     return profile_of(open_sample(model, texts, given))
 
-# %% ../../nbs/studies/03_measure.ipynb #ba4c8b7a
+# %% ../../nbs/studies/03_measure.ipynb #3e779dd4
 def profile_of(sample: Sample) -> Profile:
     "Score a sample."
     options = sample.options
-    scores = score_layers(sample.chosen(), sample.bases()[sample.layers], options, sample.device)
+    robust = Robust.of(sample)
+    scores, columns = score_beside(sample, robust)
     table = summarise(scores, sample.layers)
     run = sample.record()
     run["notes"] += _notes(sample, scores)
+    if robust:
+        table.insert(table.columns.get_loc("z") + 1, "z_robust", columns.z_robust.to_numpy())
+        run["outliers"] = {str(layer): robust.texts_left_out(layer) for layer in robust.kept}
+        run["notes"] += disagreements(table.join(columns.z_trimmed), robust) + doubts(table, robust)
     if options.bootstrap:
-        groups = group_count(len(sample.states.contexts), options)
+        groups = group_count(len(sample.states.contexts), options, sample.states.text_index)
         drawn = np.isfinite(scores.null[:, 0]).tolist()
         table = with_jackknife(table, rescored(sample, groups, drawn))
         run["intervals"] = f"jackknife over {groups} groups"
@@ -66,22 +71,12 @@ def profile_of(sample: Sample) -> Profile:
             )
     return Profile(table, scores.null, run)
 
-# %% ../../nbs/studies/03_measure.ipynb #6d417ced
+# %% ../../nbs/studies/03_measure.ipynb #2ab323d8
 def _notes(sample: Sample, scores: Scores) -> list[str]:
-    layers, states, options = sample.layers, sample.chosen(), sample.options
+    layers, options = sample.layers, sample.options
     notes = [
         f"Layer {layers[i]} was not scored: {why}." for i, why in sorted(scores.degenerate.items())
     ]
-    doubts = in_threads(
-        lambda i: i not in scores.degenerate and is_doubtful(states[i], options.ccr),
-        range(len(layers)),
-    )
-    if doubtful := [layer for layer, doubt in zip(layers, doubts, strict=True) if doubt]:
-        notes.append(
-            f"What CCR-{options.ccr} removes is not well determined at {layer_list(doubtful)}: "
-            "the next eigenvalue is close, or two halves of the contexts disagree on the "
-            "component. Another sample may move z there."
-        )
     fallen: dict[str, list[int]] = {}
     for row, moments in scores.analytic.items():
         if moments.failure:
@@ -90,7 +85,7 @@ def _notes(sample: Sample, scores: Scores) -> list[str]:
         f"The analytic null falls back to {options.n_null} draws at {layer_list(some)}: {reason}."
         for reason, some in fallen.items()
     ]
-    if (share := options.k / states[0].shape[1]) > 0.5:
+    if (share := options.k / sample.states.hidden.shape[2]) > 0.5:
         notes.append(
             f"k = {options.k} is {share:.0%} of the width, so any subspace keeps "
             "most of the distances. Signs can differ at a smaller k, such as -k 0.1."
@@ -126,35 +121,38 @@ def measure_all(
                 )
     return [profile for _, profile in done]
 
-# %% ../../nbs/studies/03_measure.ipynb #18a30b5e
+# %% ../../nbs/studies/03_measure.ipynb #98f2a81a
 def rescored(
     sample: Sample, groups: int = 0, drawn: Sequence[bool] | None = None, count: int = 0
 ) -> dict[str, Array]:
-    """`z` and `gap`, (layers, rescorings), of a jackknife with so many `groups`.
+    """`z`, `gap` and `z_robust`, (layers, rescorings), of a jackknife with so many `groups`.
 
-    With no groups they are of the paper's bootstrap. `drawn` says which layers take draws,
-    and `count` asks for another number of rescorings.
+    With no groups they are of the paper's bootstrap, which has no `z_robust`. `drawn` says which
+    layers take draws, and `count` asks for another number of rescorings.
     """
-    options = sample.options
+    options, units = sample.options, sample.states.text_index
     rescore = jackknife if groups else bootstrap
+    robust = Robust.of(sample) if groups else None
 
     def compute(missing: list[int]) -> Iterator[tuple[list[int], Rows]]:
         layers, bases = sample.chosen(), sample.bases()[sample.layers]
         with progress_bar(len(missing), "Intervals", "rescoring") as bar:
-            for start in range(0, len(missing), size := max(5 if groups else 10, core_count())):
+            for start in range(0, len(missing), size := max(10, core_count())):
                 block = missing[start : start + size]
-                found = rescore(layers, bases, options, block, sample.device, drawn)
+                found = rescore(layers, bases, options, block, sample.device, drawn, units)
+                if robust:
+                    found["z_robust"] = robust.jackknife(block, found["z"])
                 bar.update(len(block))
                 yield block, {name: values.T for name, values in found.items()}
 
     decisive = [getattr(options, name) for name in (*SCORING, "seed") if name != "bootstrap"]
-    key = (*decisive, sample.readout.settings(), groups)
-    rows = sample.states.derived_rows(
-        "bootstrap", key, count or groups or options.bootstrap, compute, ["z", "gap"]
-    )
+    key = (*decisive, sample.readout.settings(), groups, robust and list(robust.kept.items()))
+    names = ["z", "gap", *["z_robust"] * bool(robust)]
+    count = count or groups or options.bootstrap
+    rows = sample.states.derived_rows("bootstrap", key, count, compute, names)
     return {name: values.T for name, values in rows.items()}
 
-# %% ../../nbs/studies/03_measure.ipynb #d9f4566e
+# %% ../../nbs/studies/03_measure.ipynb #70d433b0
 def subspace_pga(
     states: Any,
     unembedding: Any = None,
@@ -171,10 +169,11 @@ def subspace_pga(
 ) -> Profile:
     """Subspace PGA of `states`, (n, d) or (layers, n, d).
 
-    The subspace is the top `k` (by default 100, or a fraction of d) right singular vectors of
-    `unembedding`, (vocab, d), or else the span of `basis`, (d, k) or (layers, d, k). `ccr`
-    principal components are removed first, and `n_null` random subspaces are drawn from `seed`,
-    unless `null="analytic"`. `bootstrap=R` adds 95% intervals, from at most R rescorings.
+    The subspace is the top `k` right singular vectors of `unembedding`, (vocab, d), or else the
+    span of `basis`, (d, k) or (layers, d, k). `k` may be a fraction of d, and is by default
+    min(100, d // 5). `ccr` principal components are removed first, and `n_null` random subspaces
+    are drawn from `seed`, unless `null="analytic"`. `bootstrap=R` adds 95% intervals, from at most
+    R rescorings.
     """
     if not isinstance(states, States) or unembedding is not None:
         if (unembedding is None) == (basis is None):

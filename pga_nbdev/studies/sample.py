@@ -23,7 +23,7 @@ from .readouts import OwnBasis, Readout
 from ..texts.contexts import Contexts, context_count
 from ..texts.sources import read_texts
 
-# %% ../../nbs/studies/02_sample.ipynb #c8415f40
+# %% ../../nbs/studies/02_sample.ipynb #cce7e962
 @dataclass(frozen=True, eq=False)
 class Sample:
     "States, with settled options and a readout."
@@ -31,6 +31,7 @@ class Sample:
     states: States
     options: Options
     readout: Readout
+    outliers: Mapping[int, Array] | None = None  # by layer, if z_robust is not to find its own
 
     @classmethod
     def of(cls, states: States, options: Options, basis: Any = None, k: Any = None) -> "Sample":
