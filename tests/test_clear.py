@@ -40,9 +40,11 @@ def test_the_word_stands_beside_an_interval_that_agrees_with_it(tmp_path):
     a = layers(3)
     b = a * np.where(np.arange(WIDTH) < 8, np.array([1, 0.5, 0.3])[:, None, None], 1)
     found = pga.compare(a, b, basis=READOUT, null="analytic")
-    printed = re.findall(r"\[(\S+), (\S+)\]( clear)?$", repr(found), re.MULTILINE)
+    interval = r"\[(\S+), (\S+)\]"
+    printed = re.findall(rf"{interval} +{interval}( clear)?$", repr(found), re.MULTILINE)
     assert [bool(word) for *_, word in printed] == [False, True, True]
-    assert all((float(low) * float(high) > 0) == bool(word) for low, high, word in printed)
+    for *ends, word in printed:
+        assert (abs(np.sign(np.array(ends, float)).sum()) == 4) == bool(word)
     assert repr(pga.Comparison.load(found.save(tmp_path))) == repr(found)
 
 

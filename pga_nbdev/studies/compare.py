@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Comparison', 'compare']
 
-# %% ../../nbs/studies/05_compare.ipynb #e3b43990
+# %% ../../nbs/studies/05_compare.ipynb #deb64236
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -48,6 +48,7 @@ from ..results.style import BLUE, INK, ORANGE, band, make_legible, theme, zero_l
 from ..results.tables import records
 from .measure import profile_of, rescored
 from .pairs import open_pair
+from .robust import Robust, outliers_of
 from .sample import Sample, holds_states
 from ..texts.contexts import Contexts
 from ..texts.sources import Texts
@@ -55,17 +56,22 @@ from ..texts.sources import Texts
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/studies/05_compare.ipynb #a8554e9d
+# %% ../../nbs/studies/05_compare.ipynb #9bd39617
 def _without_each_draw(profile: Profile) -> dict[str, Array]:
-    "`z` and `gap`, (layers, draws), with each draw left out in turn."
+    "Each score, (layers, draws), with each draw left out in turn."
+    table, count = profile.table, profile.null.shape[1]
     null = profile.null - profile.null.mean(1, keepdims=True)
-    count = profile.null.shape[1]
     mean = -null / (count - 1)
     variance = ((null**2).sum(1, keepdims=True) - null**2 - (count - 1) * mean**2) / (count - 2)
-    gap = profile.table.gap.to_numpy()[:, None] - mean
     drawn = np.isfinite(null)  # the analytic null has no draws, and so nothing moves
-    z = np.where(drawn, gap / np.sqrt(variance), profile.table[["z"]])
-    return {"z": z, "gap": np.where(drawn, gap, profile.table[["gap"]])}
+    found = {"gap": table[["gap"]].to_numpy() - np.where(drawn, mean, 0)}
+    last = [profile.depth] * (profile.run["settings"]["site"] == "resid")
+    other_states = table.layer.isin([*map(int, profile.run.get("outliers", ())), *last])
+    for name, z in table.filter(["z", "z_robust"]).items():
+        own = (other_states & (z != table.z)).to_numpy()[:, None]
+        moved = ((z * table.null_std).to_numpy()[:, None] - mean) / np.sqrt(variance)
+        found[name] = np.where(drawn & ~own, moved, table[[name]])
+    return found
 
 # %% ../../nbs/studies/05_compare.ipynb #164da27a
 def _variances(left_out: Array, groups: int) -> tuple[Array, Array]:
@@ -86,8 +92,10 @@ def _margin(variances: Array, counts: Sequence[int], tail: float) -> Array:
     freedom = 1 / (1 / np.subtract(counts, 1) @ shares**2)
     return np.asarray(stdtrit(freedom, 1 - tail) * np.sqrt(total))
 
-# %% ../../nbs/studies/05_compare.ipynb #ec9d3676
+# %% ../../nbs/studies/05_compare.ipynb #3a135375
 def _same_cosines(layers: Sequence[Array], bases: Sequence[Array], ccr: int) -> bool:
+    if layers[0].shape != layers[1].shape:
+        return False
     try:
         corrected = [correct(layer, ccr) for layer in layers]
     except DegenerateLayer:
@@ -101,20 +109,21 @@ def _same_cosines(layers: Sequence[Array], bases: Sequence[Array], ccr: int) -> 
     return True
 
 
-def _only_rounded(samples: Sequence[Sample]) -> list[bool]:
+def _only_rounded(a: Robust, b: Robust) -> list[bool]:
     "For each pair of layers: do they differ by no more than rounding?"
-    layers = zip(*(sample.chosen() for sample in samples), strict=True)
-    every = [sample.bases() for sample in samples]
-    places = zip(*(sample.layers for sample in samples), strict=True)
-    bases = ((every[0][first], every[1][second]) for first, second in places)
+    first, second, ccr = a.sample.bases(), b.sample.bases(), a.sample.options.ccr
     return [
-        every[0].shape[1:] == every[1].shape[1:] and _same_cosines(*both, samples[0].options.ccr)
-        for both in zip(layers, bases, strict=True)
+        _same_cosines([a.states(i), b.states(j)], [first[i], second[j]], ccr)
+        for i, j in zip(a.sample.layers, b.sample.layers, strict=True)
     ]
 
-# %% ../../nbs/studies/05_compare.ipynb #51c0cb97
+# %% ../../nbs/studies/05_compare.ipynb #3f733e65
 def _table(
-    a: Profile, b: Profile, parts: Mapping[str, Sequence[Array]], groups: int, rounded: list[bool]
+    a: Profile,
+    b: Profile,
+    parts: Mapping[str, Sequence[Array]],
+    groups: int,
+    rounded: Mapping[str, list[bool]],
 ) -> pd.DataFrame:
     "B less A by layer. Each quantity's `parts` are independent sets of left-out scores."
     columns: dict[str, Any] = {"layer_a": a.table.layer, "layer_b": b.table.layer}
@@ -128,33 +137,42 @@ def _table(
         half = _margin(corrected, counts, 0.025)
         tail = 0.025 / max(delta.count(), 1)
         both = _margin(np.vstack([corrected, drawn]), [*counts, draws], tail)
-        joint = np.maximum(both, _margin(most, counts, tail)) + delta.abs() * rounded
+        joint = np.maximum(both, _margin(most, counts, tail)) + delta.abs() * rounded[name]
         ends = {"": delta, "_low": delta - half, "_high": delta + half, "_se": np.sqrt(drawn)}
         ends |= {"_joint_low": delta - joint, "_joint_high": delta + joint}
         columns |= {f"{name}_a": a.table[name], f"{name}_b": b.table[name]}
         columns |= {f"delta_{name}{end}": values for end, values in ends.items()}
     return pd.DataFrame(columns)
 
-# %% ../../nbs/studies/05_compare.ipynb #6bb2142f
-def _verdicts(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    "Each layer's deciding `interval`, as text, and whether it is `clear`; and the rule in words."
-    if "delta_z_joint_low" in table:
-        low, high = table.delta_z_joint_low, table.delta_z_joint_high
-        rule = "the simultaneous 95% interval, which holds for all layers at once, leaves out 0."
-    else:
-        low, high, rule = _per_layer_rule(table)
-    ends = [[f"{x:+z.2f}" if abs(x) >= 0.005 else f"{x:+z.1g}" for x in end] for end in (low, high)]
-    interval = pd.Series(map("[{}, {}]".format, *ends), table.index).where(low.notna(), "-")
-    return pd.DataFrame({"interval": interval, "clear": (low > 0) | (high < 0)}), rule
+# %% ../../nbs/studies/05_compare.ipynb #fc8b0e14
+def _verdicts(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, str]:
+    "The deciding intervals as text, the side of 0 that each is on (or 0), and the rule in words."
+    ends = {
+        shown: (table[f"delta_{name}_joint_low"], table[f"delta_{name}_joint_high"])
+        for name, shown in (("z", "simultaneous"), ("z_robust", "robust"))
+        if f"delta_{name}_joint_low" in table
+    }
+    rule = "the simultaneous 95% interval, which holds for all layers at once, leaves out 0"
+    if "robust" in ends:
+        rule += ", and so does that of z_robust, on the same side"
+    if not ends:  # saved with no simultaneous interval, it keeps the verdicts that it had
+        margin = 2 * table.delta_z_se
+        ends = {"widened": (table.delta_z_low - margin, table.delta_z_high + margin)}
+        rule = "the layer's own interval, widened by twice delta_z_se, leaves out 0"
+    text = {name: low.combine(high, _interval) for name, (low, high) in ends.items()}
+    sides = {name: 1 * (low > 0) - 1 * (high < 0) for name, (low, high) in ends.items()}
+    return pd.DataFrame(text), pd.DataFrame(sides), rule + "."
 
 
-def _per_layer_rule(table: pd.DataFrame) -> tuple[pd.Series, pd.Series, str]:
-    "A comparison that was saved with no simultaneous interval keeps the verdicts that it had."
-    margin = 2 * table.delta_z_se
-    rule = "the layer's own interval, widened by twice delta_z_se, leaves out 0."
-    return table.delta_z_low - margin, table.delta_z_high + margin, rule
+def _interval(*ends: float) -> str:
+    low, high = (f"{end:+z.2f}" if abs(end) >= 0.005 else f"{end:+z.1g}" for end in ends)
+    return "-" if np.isnan(ends).any() else f"[{low}, {high}]"
 
-# %% ../../nbs/studies/05_compare.ipynb #58e6d4a0
+
+def _is_clear(table: pd.DataFrame) -> pd.Series:
+    return _verdicts(table)[1].mean(axis=1).abs() == 1
+
+# %% ../../nbs/studies/05_compare.ipynb #d39b539c
 def _summary(table: pd.DataFrame) -> list[str]:
     if table.delta_z.isna().all():
         return ["No layer has a z in both models, so there is nothing to compare."]
@@ -165,13 +183,14 @@ def _summary(table: pd.DataFrame) -> list[str]:
             f" The null's Monte Carlo error could explain a change of {2 * row.delta_z_se:.2f} "
             "there (twice delta_z_se; the analytic null has none)."
         )
-    verdicts, rule = _verdicts(table)
-    changed = ", ".join((table.layer_a.astype(str) + " " + verdicts.interval)[verdicts.clear])
+    intervals, sides, rule = _verdicts(table)
+    clear = _is_clear(table)
+    changed = ", ".join((table.layer_a.astype(str) + " " + intervals.iloc[:, 0])[clear])
     where = f"z clearly differs at A's layers {changed}."
-    return [
-        (where if changed else "No layer's z clearly differs.") + f" (Clearly: {rule})",
-        largest,
-    ]
+    lines = [(where if changed else "No layer's z clearly differs.") + f" (Clearly: {rule})"]
+    if alone := table.layer_a[(sides.iloc[:, 0] != 0) & ~clear].tolist():
+        lines.append(f"z differs at A's {layer_list(alone)}, but that does not hold in z_robust.")
+    return [*lines, largest]
 
 # %% ../../nbs/studies/05_compare.ipynb #ad389893
 def _cautions(a: Profile, b: Profile) -> list[str]:
@@ -250,30 +269,20 @@ def _both_methods(a: Run, b: Run) -> str:
     first, second = map(" ".join, sides)
     return ", ".join([f"We compared the Subspace PGA of A, {first}, with B, {second}", *shared])
 
-# %% ../../nbs/studies/05_compare.ipynb #73056543
-def _with_verdicts(shown: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
-    verdicts, _ = _verdicts(table)
-    name = "simultaneous" if "delta_z_joint_low" in table else "widened"
-    words = verdicts.clear.map({True: "clear", False: ""})
-    return shown.assign(**{name: verdicts.interval, "": words})
-
-
-def _shown(table: pd.DataFrame) -> list[pd.DataFrame]:
-    names = [column[:-2] for column in table if column.endswith("_a") and column != "layer_a"]
-    z, *others = (
-        table.filter(regex=rf"^layer_|^{name}_[ab]$|^delta_{name}(_low|_high|_se)?$")
-        for name in names
-    )
-    return [_with_verdicts(z, table), *others]
-
-
-def _for_paper(table: pd.DataFrame) -> pd.DataFrame:
-    shown = table.filter(regex=r"^(layer|z)_[ab]$|^delta_(z|gap)(_low|_high)?$")
+# %% ../../nbs/studies/05_compare.ipynb #022a0224
+def _columns(table: pd.DataFrame, pattern: str) -> pd.DataFrame:
+    "The layers and the columns that match, less those that say nothing."
+    shown = table.filter(regex=f"^(layer_[ab]|{pattern})$")
     if shown.layer_a.equals(shown.layer_b):
         shown = shown.drop(columns="layer_b").rename(columns={"layer_a": "layer"})
-    return _with_verdicts(shown, table).replace("-", "−", regex=True)
+    return shown.drop(columns=[name for name in shown.filter(like="_se") if not shown[name].any()])
 
-# %% ../../nbs/studies/05_compare.ipynb #065c237f
+
+def _with_verdicts(table: pd.DataFrame, pattern: str) -> pd.DataFrame:
+    words = _is_clear(table).map({True: "clear", False: ""})
+    return _columns(table, pattern).join(_verdicts(table)[0]).assign(**{"": words})
+
+# %% ../../nbs/studies/05_compare.ipynb #45e5a649
 def _draw(table: pd.DataFrame, labels: list[str], caption: str, ax: "Axes | None") -> "Axes":
     from pga_nbdev.results.plots import axes_or_new
 
@@ -287,14 +296,12 @@ def _draw(table: pd.DataFrame, labels: list[str], caption: str, ax: "Axes | None
         ax.set(xlabel="layer of A", ylabel="Subspace PGA z")
         band(ax, table.layer_a, table.delta_z_low, table.delta_z_high, INK, alpha=0.15)
         if joint:
-            band(
-                ax,
-                table.layer_a,
-                table.delta_z_joint_low,
-                table.delta_z_joint_high,
-                INK,
-                alpha=0.07,
-            )
+            low, high = table.delta_z_joint_low, table.delta_z_joint_high
+            band(ax, table.layer_a, low, high, INK, alpha=0.07)
+        if "delta_z_robust" in table:
+            ax.plot(table.layer_a, table.delta_z_robust, "x", color=INK, label="B − A in z_robust")
+        if len(clear := table[_is_clear(table)]):
+            ax.plot(clear.layer_a, clear.delta_z, "o", color=INK, mfc="none", ms=10, label="clear")
         zero_line(ax)
         ax.locator_params(axis="x", integer=True)
         ax.legend()
@@ -320,7 +327,7 @@ def _read(path: Path) -> dict[str, Any]:
         facts = {name: record[name] for name in ("resamples", "notes")}
         return sides | facts | {"table": table, "paired": was_paired(record)}
 
-# %% ../../nbs/studies/05_compare.ipynb #25b8c7c5
+# %% ../../nbs/studies/05_compare.ipynb #644c19f5
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
     "Two models, or two kinds of text, layer by layer."
@@ -328,15 +335,15 @@ class Comparison(Result):
     kind = "comparison"
     a: Profile  # the first side
     b: Profile  # the second. Differences are B less A.
-    table: pd.DataFrame  # the paired layers, each side's z and gap, and their differences
+    table: pd.DataFrame  # the paired layers, each side's scores, and their differences
     resamples: int  # the jackknife's groups
     notes: list[str]  # what a reader of this result should know
     paired: bool = True  # did both sides read the same contexts?
 
     @property
     def changed(self) -> list[int]:
-        "A's layers at which z clearly differs."
-        return list(self.table.layer_a[_verdicts(self.table)[0].clear].tolist())
+        "A's layers at which z and z_robust both clearly differ."
+        return list(self.table.layer_a[_is_clear(self.table)].tolist())
 
     def summary(self) -> list[str]:
         "Where z changed, and how much of that the null's draws could explain."
@@ -360,7 +367,9 @@ class Comparison(Result):
         return "A: {}\nB: {}\n".format(*_side_names(self.a, self.b)) + self._caption()
 
     def body(self) -> list[str | pd.DataFrame]:
-        return [*_shown(self.table), "\n".join(self.summary())]
+        z = _with_verdicts(self.table, "z_[ab]|delta_z(_low|_high|_se)?")
+        others = _columns(self.table, "(gap|z_robust)_[ab]|delta_(gap(_low|_high)?|z_robust)")
+        return [z, others, "\n".join(self.summary())]
 
     def profiles(self) -> list[Profile]:
         return [self.a, self.b]
@@ -372,7 +381,9 @@ class Comparison(Result):
         return runs | intervals | words | {"layers": records(self.table)}
 
     def for_paper(self) -> tuple[pd.DataFrame, str]:
-        return _for_paper(self.table), f"{self.method()} Clear: {_verdicts(self.table)[1]}"
+        shown = _with_verdicts(self.table, "z_[ab]|delta_(z|gap)(_low|_high)?")
+        caption = f"{self.method()} Clear: {_verdicts(self.table)[2]}"
+        return shown.replace("-", "−", regex=True), caption
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "Draw both profiles, and their difference with its interval."
@@ -409,7 +420,7 @@ def _is_paired(a: Any, b: Any, paired: bool | None, for_b: dict[str, Any]) -> bo
         raise PGAError("Two models on one source read the same contexts. Give texts_b as well.")
     return not two_sources if paired is None else paired
 
-# %% ../../nbs/studies/05_compare.ipynb #cbdc5f6a
+# %% ../../nbs/studies/05_compare.ipynb #9bd6157e
 _RESCORINGS = 40  # 20 groups, alone and in twos
 
 
@@ -422,13 +433,30 @@ def _with_intervals(profile: Profile, left_out: Mapping[str, Array], groups: int
     return Profile(table, profile.null, run)
 
 
+def _ready(samples: Sequence[Sample], most: int, paired: bool) -> list[Sample]:
+    "The sides with one number of groups as their `bootstrap` and, if paired, the same outliers."
+    groups = min(
+        group_count(len(s.states.contexts), s.varied(bootstrap=most).options, s.states.text_index)
+        for s in samples
+    )
+    found = [outliers_of(sample) for sample in samples]
+    if paired:
+        both = list(map(np.union1d, *(each.values() for each in found)))
+        found = [dict(zip(each, both, strict=True)) for each in found]
+    return [
+        replace(sample.varied(bootstrap=groups), outliers=outliers)
+        for sample, outliers in zip(samples, found, strict=True)
+    ]
+
+# %% ../../nbs/studies/05_compare.ipynb #4cbf5fec
 def _comparison(samples: Sequence[Sample], most: int, paired: bool) -> Comparison:
     "Score both sides, and rescore each at `most` so many times."
+    samples = _ready(samples, most, paired)
+    groups = samples[0].options.bootstrap
+    count = 2 * groups if most >= _RESCORINGS else groups
     profiles, left_out = [], []
-    for sample in (each.varied(bootstrap=most) for each in samples):
-        groups = group_count(len(sample.states.contexts), sample.options)
-        count = 2 * groups if most >= _RESCORINGS else groups
-        profile = profile_of(sample.varied(bootstrap=0))
+    for sample in samples:
+        profile = profile_of(replace(sample, options=replace(sample.options, bootstrap=0)))
         left_out.append(rescored(sample, groups, np.isfinite(profile.null[:, 0]).tolist(), count))
         profiles.append(profile if paired else _with_intervals(profile, left_out[-1], groups))
     a, b = profiles
@@ -437,13 +465,16 @@ def _comparison(samples: Sequence[Sample], most: int, paired: bool) -> Compariso
         name: [second[name] - first[name]] if paired else [first[name], second[name]]
         for name in first
     }
-    table = _table(a, b, parts, groups, _only_rounded(samples))
+    rounded = dict.fromkeys(parts, _only_rounded(*(Robust(each, False, {}) for each in samples)))
+    if robust := [side for side in map(Robust.of, samples) if side]:
+        rounded["z_robust"] = _only_rounded(*robust)
+    table = _table(a, b, parts, groups, rounded)
     notes = _cautions(a, b) + _pairing_notes(samples[0].states, samples[1].states, paired)
     if lacking := table.layer_a[table.delta_z.notna() & table.delta_z_low.isna()].tolist():
         notes.append(f"No interval at A's {layer_list(lacking)}: it rests on too few contexts.")
     return Comparison(a, b, table, groups, notes, paired)
 
-# %% ../../nbs/studies/05_compare.ipynb #4137f654
+# %% ../../nbs/studies/05_compare.ipynb #100ea6c5
 @takes_options()
 def compare(
     a: Any,
@@ -461,7 +492,7 @@ def compare(
     paired: bool | None = None,
     **options: Any,
 ) -> Comparison:
-    """The change in each layer's z and gap from A to B, with 95% intervals.
+    """The change in each layer's z, z_robust and gap from A to B, with 95% intervals.
 
     B is another model `b`, other texts `texts_b`, or both. `layers` counts A's.
     `tokenizer_b`, `precision_b` and `column_b` are for where B's are not A's.

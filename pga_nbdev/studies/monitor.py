@@ -33,7 +33,7 @@ from ..texts.sources import Texts
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/studies/07_monitor.ipynb #2f013d59
+# %% ../../nbs/studies/07_monitor.ipynb #5fb24fbf
 @takes_options(without=["revision"])
 def monitor(
     model: Any,
@@ -45,24 +45,27 @@ def monitor(
     device: str = "cpu",
     **options: Any,
 ) -> dict[str, float]:
-    """`pga/z_layer_0` … `pga/z_layer_L`, `pga/min_z` and `pga/masked_layers` of a loaded model.
+    """A loaded model's `pga/z_layer_0` …, `pga/z_robust_layer_0` … and `pga/masked_layers`.
 
-    `n` is at most 200 unless given, and `device` is where to score. With `bootstrap`, each layer
-    also has its interval, as `pga/z_low_layer_0` and `pga/z_high_layer_0`.
+    `pga/min_z` and `pga/min_z_robust` are the least of each. `n` is at most 200 unless given, and
+    `device` is where to score. With `bootstrap`, each score also has its interval, as in
+    `pga/z_low_layer_0` and `pga/z_high_layer_0`.
     """
     given = options | {"n": n, "device": device, "tokenizer": tokenizer, "basis": basis}
     return _logs(_live_profile(model, texts, given))
 
 
 def _logs(profile: Profile) -> dict[str, float]:
-    table = profile.table.set_index("layer").filter(["z", "z_low", "z_high"])
+    table = profile.table.set_index("layer").filter(regex="^z(_robust)?(_low|_high)?$")
     by_layer = {
         f"pga/{name}_layer_{layer}": float(value)
         for name in table
         for layer, value in table[name].dropna().items()
     }
-    summary = {"pga/min_z": float(table.z.min()), "pga/masked_layers": len(profile.masked)}
-    return by_layer | summary
+    least = {
+        f"pga/min_{name}": float(table[name].min()) for name in table.filter(["z", "z_robust"])
+    }
+    return by_layer | least | {"pga/masked_layers": len(profile.masked)}
 
 # %% ../../nbs/studies/07_monitor.ipynb #441a23fe
 @contextmanager
@@ -126,9 +129,9 @@ def _track_so_far(
     table = pd.concat([earlier, track.table], ignore_index=True)
     return replace(track, table=table[track.table.columns])
 
-# %% ../../nbs/studies/07_monitor.ipynb #dcc3b200
+# %% ../../nbs/studies/07_monitor.ipynb #28e0e397
 class PGACallback(TrainerCallback):
-    """Logs each layer's z, the least z and the number of masked layers during training.
+    """Logs each layer's z and z_robust, and the number of masked layers, during training.
 
     It scores first, `every` so many steps, and last. The other arguments are those of `monitor`.
     The tokenizer is by default that of the Trainer's `processing_class`. `history` is the list of
@@ -206,5 +209,5 @@ class PGACallback(TrainerCallback):
         return _track_so_far(self.history, self._profiles, self._failed)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        "The step × layer heat map of z."
+        "The step × layer heat map of z and z_robust."
         return self.track.plot(ax)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['step_in', 'checkpoints_of', 'Track', 'track_of', 'track', 'history_table', 'plot_history']
 
-# %% ../../nbs/studies/06_track.ipynb #18393b40
+# %% ../../nbs/studies/06_track.ipynb #88585488
 import hashlib
 import json
 import os
@@ -21,13 +21,14 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import PGAError, first_line, note, progress_bar
-from ..core.options import MASKED_BELOW, Options, check_count, takes_options, whole_number
+from ..core.options import Options, check_count, takes_options, whole_number
+from ..method.robust import is_masked
 from ..models.cache import Rows
 from ..models.model import Model
 from ..results.result import Profile, Result
 from ..results.run import describe_run, method_sentence
 from ..results.store import FORMAT_VERSION, Files, content_hash
-from ..results.style import theme
+from ..results.style import INK, theme
 from ..results.tables import records
 from .measure import profile_of
 from .sample import Sample
@@ -131,19 +132,22 @@ def checkpoints_of(model: Any, revisions: Any = None) -> tuple[dict[int, str], l
     )
     return dict(sorted(found.items())), [told] if left_out else []
 
-# %% ../../nbs/studies/06_track.ipynb #853ab382
-def _z_grid(table: pd.DataFrame, failed: Iterable[int] = ()) -> pd.DataFrame:
+# %% ../../nbs/studies/06_track.ipynb #6fb9af2b
+_SCORES = ["z", "z_robust"]
+
+
+def _draw(table: pd.DataFrame, failed: Iterable[int], ax: "Axes") -> None:
+    from pga_nbdev.results.plots import draw_heat_map, z_colours
+
     grid = table.pivot(index="layer", columns="step", values="z").sort_index(ascending=False)
-    return grid.reindex(columns=pd.Index(sorted({*grid.columns, *failed}), name="step"))
-
-
-def _draw(grid: pd.DataFrame, ax: "Axes | None", caption: str = "") -> "Axes":
-    from pga_nbdev.results.plots import axes_or_new, draw_heat_map
-
-    with theme():
-        ax = axes_or_new(ax, caption)
-        draw_heat_map(grid, ax)
-    return ax
+    grid = grid.reindex(columns=pd.Index(sorted({*grid.columns, *failed}), name="step"))
+    draw_heat_map(grid, ax)
+    if "z_robust" in table:
+        x, y = grid.columns.get_indexer(table.step), grid.index.get_indexer(table.layer)
+        area = min(12, 220 / grid.shape[1], 130 / len(grid)) ** 2
+        rings = np.where(table.masked, INK, "white")
+        ax.scatter(x + 0.5, y + 0.5, area, table.z_robust, edgecolors=rings, **z_colours())
+        ax.set_title("cells: z, dots: z_robust, ringed if masked", loc="right", fontsize=7)
 
 # %% ../../nbs/studies/06_track.ipynb #fe065d38
 def _read(folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -159,7 +163,7 @@ def _read(folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     whole = table.filter(["step", "layer", "draws"]).dropna(axis=1)
     return table.astype(dict.fromkeys(whole, "int64")), run
 
-# %% ../../nbs/studies/06_track.ipynb #0140fc54
+# %% ../../nbs/studies/06_track.ipynb #4d7000c6
 @dataclass(frozen=True, eq=False, repr=False)
 class Track(Result):
     "Subspace PGA of each layer, at each step of a training run."
@@ -175,18 +179,23 @@ class Track(Result):
         failures = [f"Step {step} failed. {why}" for step, why in sorted(self.failed.items())]
         return failures + list(self.run.get("notes", []))
 
-    def summary(self) -> pd.DataFrame:
-        "For each `step`: `min_z`, and the number of `masked_layers`."
+    def _marked(self) -> pd.DataFrame:
+        "The table, with `masked`. Where a whole step has no z_robust, z decides."
         last = self.run.get("last_layer", self.table.layer.max())
-        masked = (self.table.z < MASKED_BELOW) & self.table.layer.between(1, last - 1)
-        steps = self.table.assign(masked=masked).groupby("step")
-        return steps.agg(min_z=("z", "min"), masked_layers=("masked", "sum")).reset_index()
+        steps = (rows.dropna(axis=1, how="all") for _, rows in self.table.groupby("step"))
+        return self.table.assign(masked=pd.concat(is_masked(rows, last) for rows in steps))
+
+    def summary(self) -> pd.DataFrame:
+        "For each `step`: `min_z`, `min_z_robust`, and the number of `masked_layers`."
+        least = {f"min_{name}": (name, "min") for name in self.table.filter(_SCORES)}
+        steps = self._marked().groupby("step")
+        return steps.agg(**least, masked_layers=("masked", "sum")).reset_index()
 
     def heading(self) -> str:
         return f"{self.run.get('model', 'A training run')}\n{describe_run(self.run)}"
 
     def body(self) -> list[str | pd.DataFrame]:
-        return [self.summary().merge(self._by_layer(), on="step")]
+        return [self.summary(), self._by_layer()]
 
     def note_lines(self) -> list[str]:
         lines = super().note_lines()[: len(self.failed) + 10]
@@ -194,7 +203,13 @@ class Track(Result):
         return lines + [f"There are {more} more notes, in .notes and in the JSON."] * bool(more)
 
     def _by_layer(self) -> pd.DataFrame:
-        return _z_grid(self.table).sort_index().T.add_prefix("z_").reset_index()
+        long = self.table.melt(["step", "layer"], list(self.table.filter(_SCORES)), "score")
+        wide = long.pivot(index=["step", "score"], columns="layer", values="value")
+        return (
+            wide.add_prefix("z_")
+            .reset_index("score", drop="z_robust" not in self.table)
+            .reset_index()
+        )
 
     def method(self) -> str:
         "How it was measured, in one sentence."
@@ -206,8 +221,13 @@ class Track(Result):
         return self._by_layer(), self.method()
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        "Draw z by step and layer, as in the paper's Figure 4. Grey cells have no score."
-        return _draw(_z_grid(self.table, self.failed), ax, describe_run(self.run))
+        "Draw both scores by step and layer, as in the paper's Figure 4. Grey cells have none."
+        from pga_nbdev.results.plots import axes_or_new
+
+        with theme():
+            ax = axes_or_new(ax, describe_run(self.run))
+            _draw(self._marked(), self.failed, ax)
+        return ax
 
     def _record(self) -> dict[str, Any]:
         kind = {"format_version": FORMAT_VERSION, "study": "track"}
@@ -384,15 +404,16 @@ def track(
     facts = {"model": os.fspath(model), "checkpoints": checkpoints, "notes": notes + tracker.notes}
     return track_of(profiles, failed, **facts)
 
-# %% ../../nbs/studies/06_track.ipynb #212afd85
+# %% ../../nbs/studies/06_track.ipynb #8fedcaa5
 _STEP_NAMES = ("step", "global_step", "train/global_step", "_step")
 
 
-def _scores_in(entry: Any) -> dict[int, float]:
+def _scores_in(entry: Any) -> list[tuple[str, int, float]]:
     if not isinstance(entry, Mapping):
         raise PGAError("A history is a list of the dictionaries that pga.monitor gives.")
-    keys = {re.fullmatch(r"(?:.*/)?pga/z_layer_(\d+)", str(key)): z for key, z in entry.items()}
-    return {int(key[1]): float(z) for key, z in keys.items() if key and pd.notna(z)}
+    form = r"(?:.*/)?pga/(z|z_robust)_layer_(\d+)"
+    keys = {re.fullmatch(form, str(key)): z for key, z in entry.items()}
+    return [(key[1], int(key[2]), float(z)) for key, z in keys.items() if key and pd.notna(z)]
 
 
 def _step_of(entry: Mapping[str, Any]) -> float | None:
@@ -404,9 +425,9 @@ def _step_of(entry: Mapping[str, Any]) -> float | None:
     except (TypeError, ValueError):
         raise PGAError(f"A step must be a number, not {step!r}.") from None
 
-# %% ../../nbs/studies/06_track.ipynb #b1bbe1f1
+# %% ../../nbs/studies/06_track.ipynb #8a317276
 def history_table(history: Any) -> pd.DataFrame:
-    "`step`, `layer` and `z`, from a list of entries or a data frame of them."
+    "`step`, `layer`, `z` and any `z_robust`, from a list of entries or a data frame of them."
     entries = history.to_dict("records") if isinstance(history, pd.DataFrame) else history
     scored = [(entry, scores) for entry in entries if (scores := _scores_in(entry))]
     steps = [_step_of(entry) for entry, _ in scored]
@@ -415,11 +436,12 @@ def history_table(history: Any) -> pd.DataFrame:
     elif None in steps:
         raise PGAError("Only some of the history's scores have a step. Give each one, or none.")
     latest = {step: scores for step, (_, scores) in zip(steps, scored, strict=True)}
-    rows = [(step, layer, z) for step, scores in latest.items() for layer, z in scores.items()]
-    table = pd.DataFrame(rows, columns=["step", "layer", "z"])
-    return table.sort_values(["step", "layer"], ignore_index=True)
+    rows = [(step, *score) for step, scores in latest.items() for score in scores]
+    long = pd.DataFrame(rows, columns=["step", "score", "layer", "value"])
+    table = long.pivot_table("value", ["step", "layer"], "score", "last")
+    return table.rename_axis(columns=None).reset_index()
 
-# %% ../../nbs/studies/06_track.ipynb #99c31571
+# %% ../../nbs/studies/06_track.ipynb #06ef37ce
 def plot_history(history: Iterable[Mapping[str, Any]], ax: "Axes | None" = None) -> "Axes":
     """The step × layer heat map of Figure 4, from `monitor`'s dictionaries.
 
@@ -427,8 +449,8 @@ def plot_history(history: Iterable[Mapping[str, Any]], ax: "Axes | None" = None)
     either will do.
     """
     table = history_table(history)
-    if table.empty:
+    if "z" not in table:
         raise PGAError(
             "The history holds no scores. Keep each as {'step': step, **pga.monitor(...)}."
         )
-    return _draw(_z_grid(table), ax)
+    return Track(table).plot(ax)
