@@ -100,7 +100,7 @@ def test_two_runs_are_told_apart_in_one_call_or_two(profile, change, labels):
     other = changed(profile, **change)
     for ax in (pga.plot([profile, other]), other.plot(profile.plot())):
         a, b = curves(ax)
-        assert legend(ax) == [*labels, "95% interval"]
+        assert legend(ax) == [*labels, "z_robust (thin, open marks)", "95% interval"]
         assert a.get_color() != b.get_color()
         assert a.get_linestyle() != b.get_linestyle() or "revision" in change or "model" in change
 
@@ -110,13 +110,79 @@ def test_a_dozen_runs_of_one_model_all_look_different(profile):
     assert len({(line.get_color(), line.get_marker(), line.get_ls()) for line in lines}) == 12
 
 
-@pytest.mark.parametrize("value", ["z", "gap"])
+@pytest.mark.parametrize("value", ["z", "z_robust", "gap"])
 def test_a_band_is_the_interval(profile, value):
     ax = pga.plot(profile, value=value)
     assert np.array_equal(curves(ax)[0].get_ydata(), profile.table[value])
     outline = pd.DataFrame(ax.collections[0].get_paths()[0].vertices).groupby(0)[1]
     assert np.allclose(outline.min(), profile.table[f"{value}_low"])
     assert np.allclose(outline.max(), profile.table[f"{value}_high"])
+
+
+@pytest.mark.parametrize(("value", "beside"), [("z", "z_robust"), ("rho", "null_mean")])
+def test_with_no_interval_there_is_no_band(profile, value, beside):
+    plain = replace(profile, table=profile.table.filter(regex="(?<!_low)(?<!_high)$"))
+    ax = pga.plot(plain, value=value)
+    assert not ax.collections and np.array_equal(ax.lines[1].get_ydata(), plain.table[beside])
+
+
+def test_a_mark_takes_both_z_and_z_robust():
+    table = pd.DataFrame(
+        [
+            (-5, -5, "below chance"),
+            (np.nan, np.nan, "degenerate"),
+            (4, 3, "aligned"),
+            (4, 1, "disagree"),
+            (2.2, 1.8, ""),
+            (-4, -2.5, "masked"),
+            (-4, 1, "disagree"),
+            (0, -6, "disagree"),
+            (-9, -8, "below chance"),
+        ],
+        columns=["z", "z_robust", "mark"],
+    ).reset_index(names="layer")
+    found = pga.Profile(table.drop(columns="mark"), np.empty((9, 0)))
+    assert (found.aligned, found.masked) == ([2], [5])
+    assert found.body()[0][""].tolist() == found.for_paper()[0][""].tolist() == table.mark.tolist()
+    assert [shade.get_x() + 0.5 for shade in found.plot().patches] == [5]
+
+
+def test_people_are_spared_constant_columns_and_programs_are_not(arrays):
+    for layers in ("0-3", "2"):
+        found = pga.measure(arrays[0], **arrays[1], null="analytic", layers=layers)
+        for shown in (repr(found), found._repr_html_()):
+            assert "z_robust" in shown and "null_std" in shown and "z_se" not in shown
+        assert "z_se" in found.to_csv() and "draws" in found.to_dict()["layers"][0]
+    twice = replace(found, table=pd.concat([found.table] * 2, ignore_index=True))
+    assert list(twice.body()[0]) == ["layer", "z", "z_robust", ""]
+
+
+def test_a_run_comes_back_with_its_outliers_and_an_older_one_with_a_note(arrays, tmp_path):
+    states = arrays[0].copy()
+    states[1, 7] *= 40
+    found = pga.measure(states, **arrays[1], n_null=20)
+    loaded = pga.load(found.save(tmp_path))
+    assert loaded.run == found.run and loaded.run["outliers"] == {"1": [7]}
+    assert loaded.table.equals(found.table) and "z alone" not in repr(loaded)
+    assert "z_robust is z without" in loaded.method() and "folded" not in loaded.method()
+    old = pga.load(RUNS / "bootstrap")
+    assert repr(old).count("rest on z alone") == 1 and "z_robust" not in old.method()
+    with pytest.raises(pga.PGAError, match="has no z_robust"):
+        pga.plot([found, old], value="z_robust")
+
+
+@pytest.mark.parametrize(
+    ("setting", "label", "words"),
+    [
+        ({"per_text": 8}, "8 per text", "up to 8 tokens"),
+        ({"where": "words"}, "where: words", "'words'"),
+        ({"position": "mean"}, "position: mean", "averaged over all but the first token"),
+    ],
+)
+def test_other_positions_are_stated(profile, setting, label, words):
+    other = changed(profile, setting)
+    assert label in other.heading() and label not in profile.heading() and words in other.method()
+    assert legend(pga.plot([profile, other]))[1] == label
 
 
 def test_plot_takes_folders_and_keeps_the_callers_words(profile):

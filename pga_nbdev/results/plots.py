@@ -79,29 +79,33 @@ def _free_style(profile: Scored, earlier: Sequence[Curve]) -> dict[str, Any]:
         "linestyle": lines[((repeats or len(earlier)) - 1) % len(lines)],
     }
 
-# %% ../../nbs/results/04_plots.ipynb #161cf326
-def _band_of(profile: Scored, value: str, intervals_only: bool) -> tuple[Any, Any, str] | None:
-    "The two ends of a profile's band, and what it is."
-    table = profile.table
+# %% ../../nbs/results/04_plots.ipynb #fc2b5e9d
+_BESIDE = {"z": ("z_robust", "z_robust"), "rho": ("null_mean", "the null's mean")}
+
+
+def _draw_beside(ax: Axes, curve: Curve, value: str) -> None:
+    def once(label: str) -> str | None:
+        return None if label in ax.get_legend_handles_labels()[1] else label
+
+    table, x, colour = curve.profile.table, curve.get_xdata(), curve.get_color()
+    column, words = _BESIDE.get(value, ("", ""))
+    if column in table:
+        thin = Line2D(x, table[column].to_numpy())
+        thin.update_from(curve)
+        thin.set(linewidth=0.7, markerfacecolor="white", markeredgewidth=0.7, zorder=1.9)
+        thin.set_label(once(f"{words} (thin, open marks)"))
+        ax.add_line(thin)
     if f"{value}_low" in table:
-        kind = "95% interval" if "intervals" in profile.run else "bootstrap percentiles"
-        return table[f"{value}_low"], table[f"{value}_high"], kind
-    if value == "rho":
-        spread = 2 * table.null_std
-        return table.null_mean - spread, table.null_mean + spread, "the null: mean ± 2 SD"
-    if value == "z" and not intervals_only and (table.z_se > 0).any():
-        return table.z - 2 * table.z_se, table.z + 2 * table.z_se, "± 2 Monte Carlo errors"
-    return None
+        kind = "95% interval" if "intervals" in curve.profile.run else "bootstrap percentiles"
+        band(ax, x, table[f"{value}_low"], table[f"{value}_high"], colour, once(kind))
 
-
-def _draw_band(ax: Axes, curve: Curve, value: str, intervals_only: bool) -> None:
-    if found := _band_of(curve.profile, value, intervals_only):
-        low, high, kind = found
-        label = None if kind in ax.get_legend_handles_labels()[1] else kind
-        band(ax, curve.get_xdata(), low, high, curve.get_color(), label)
-
-# %% ../../nbs/results/04_plots.ipynb #6313376e
-VALUES = {"z": "Subspace PGA z", "gap": "gap: ρ less the null's mean", "rho": "ρ in the readout"}
+# %% ../../nbs/results/04_plots.ipynb #08996b39
+VALUES = {
+    "z": "Subspace PGA z",
+    "gap": "gap: ρ less the null's mean",
+    "rho": "ρ in the readout",
+    "z_robust": "Subspace PGA z_robust",
+}
 
 
 def _title(curves: Sequence[Curve]) -> str:
@@ -130,7 +134,7 @@ def _add_legend(ax: Axes, curves: Sequence[Curve]) -> None:
     else:
         ax.legend(handles=handles)
 
-# %% ../../nbs/results/04_plots.ipynb #b40ecf26
+# %% ../../nbs/results/04_plots.ipynb #300e450c
 def _add_curve(ax: Axes, profile: Scored, value: str, relative: bool, label: str | None) -> Curve:
     earlier = [line for line in ax.lines if isinstance(line, Curve)]
     step = 1 / max(profile.depth, 1) if relative else 1
@@ -146,11 +150,11 @@ def _add_curve(ax: Axes, profile: Scored, value: str, relative: bool, label: str
         other.shades = ()
     if not earlier:
         count = len(ax.patches)
-        shade_layers(ax, [layer * step for layer in profile.masked], step)
+        shade_layers(ax, [layer * step for layer in profile.masked], step, "masked")
         curve.shades = ax.patches[count:]
     return curve
 
-# %% ../../nbs/results/04_plots.ipynb #4415dbad
+# %% ../../nbs/results/04_plots.ipynb #710337d2
 def draw_curves(
     profiles: Sequence[Scored],
     ax: Axes,
@@ -166,12 +170,12 @@ def draw_curves(
     curves = [*earlier, *added]
     ax.set(xlabel="relative depth" if relative else "layer", ylabel=VALUES[value])
     for curve in added:
-        _draw_band(ax, curve, value, any("z_low" in each.profile.table for each in curves))
+        _draw_beside(ax, curve, value)
     if value != "rho" and not earlier:
         zero_line(ax)
     if not relative:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if value == "z":
+    if value in ("z", "z_robust"):
         _warn_of_n(ax, curves)
     if ax.get_title("left") in ("", _title(earlier)) and not ax.get_title("center"):
         ax.set_title(_title(curves), loc="left")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Run', 'SITES', 'and_list', 'number_list', 'layer_list', 'settings_of', 'shared_footer', 'describe_run', 'model_of',
            'run_labels', 'unequal_n', 'model_clause', 'sample_clause', 'scoring_clause', 'library_versions',
-           'version_clause', 'method_sentence']
+           'version_clause', 'robust_clause', 'method_sentence']
 
 # %% ../../nbs/results/01_run.ipynb #231560a8
 from collections.abc import Iterable, Mapping, Sequence
@@ -52,7 +52,7 @@ def settings_of(run: Run) -> dict[str, Any]:
     "A run's settings, with the usual value of any that it lacks."
     return UNRECORDED | dict(run.get("settings", {}))
 
-# %% ../../nbs/results/01_run.ipynb #113eff00
+# %% ../../nbs/results/01_run.ipynb #4929b16a
 def _facts(run: Run) -> dict[str, str]:
     "A phrase for each thing that is known of a run."
     settings = settings_of(run)
@@ -67,6 +67,8 @@ def _facts(run: Run) -> dict[str, str]:
         facts["ccr"] = f"CCR-{settings['ccr']}"
         facts["null"] = Null.named(settings["null"]).footer(settings["n_null"])
     facts |= {name: f"{name}: {settings[name]}" for name in ("site", "readout", "position", "seed")}
+    facts["per_text"] = f"{settings['per_text']} per text"
+    facts["where"] = f"where: {settings['where'] or 'any token'}"
     facts |= {name: phrases[bool(settings[name])] for name, phrases in _SWITCHES.items()}
     return facts | ({"tokenizer": f"tokenizer: {run['tokenizer']}"} if "tokenizer" in run else {})
 
@@ -152,13 +154,26 @@ def model_clause(run: Run) -> str:
         pins.append(f"{run['precision']} precision")
     return model_of(run) + (f" ({', '.join(pins)})" if pins else "")
 
-# %% ../../nbs/results/01_run.ipynb #7d32d2e3
+# %% ../../nbs/results/01_run.ipynb #4648b2c7
 SITES = {
     "resid": "the residual stream",
     "attn": "each block's attention output",
     "mlp": "each block's MLP output",
 }
-_POSITIONS = {"last": "the last token", "random": "a random token"}
+_POSITIONS = {
+    "last": "at the last token",
+    "random": "at a random token",
+    "mean": "averaged over all but the first token",
+}
+
+
+def _positions(settings: Mapping[str, Any]) -> str:
+    words = _POSITIONS.get(settings["position"], f"at token index {settings['position']}")
+    if settings["per_text"] > 1:
+        words = f"at up to {settings['per_text']} tokens in the second half of each text"
+    if settings["where"]:
+        words += f" (counting only tokens that pass the test '{settings['where']}')"
+    return words + (", for a total" if settings["per_text"] > 1 else "")
 
 
 def sample_clause(run: Run) -> str:
@@ -167,12 +182,11 @@ def sample_clause(run: Run) -> str:
     contexts = f"{run['n']:,} contexts" if "n" in run else "the given contexts"
     if "texts" not in run:
         return f"on {contexts}"
-    position = _POSITIONS.get(settings["position"], f"token index {settings['position']}")
     source = run["texts"] + (f", column {settings['column']}" if settings.get("column") else "")
     contexts += " with distinct last tokens" * bool(settings["distinct"])
     lengths = f"at least {settings['min_tokens']} tokens, cut at {settings['max_tokens']}"
     lengths += ", with the generation prompt" * bool(settings["generation_prompt"])
-    return f"in {SITES[settings['site']]} at {position} of {contexts} ({lengths}) from {source}"
+    return f"in {SITES[settings['site']]} {_positions(settings)} of {contexts} ({lengths}) from {source}"
 
 # %% ../../nbs/results/01_run.ipynb #9e995c34
 def _subspace(run: Run) -> str:
@@ -199,7 +213,7 @@ def scoring_clause(run: Run) -> str:
         f"for {_subspace(run)} against {null}, with seed {settings['seed']}"
     )
 
-# %% ../../nbs/results/01_run.ipynb #a962c1db
+# %% ../../nbs/results/01_run.ipynb #3d11fd0c
 def library_versions() -> dict[str, str]:
     "The versions that bear on a result."
     others = ("numpy", "scipy", "numba", "torch", "transformers")
@@ -212,6 +226,14 @@ def version_clause(run: Run) -> str:
     return f" (pga_nbdev {release})" if release else ""
 
 
+def robust_clause(run: Run) -> str:
+    "What a run's `z_robust` is, to end a sentence."
+    edited = any("states were edited" in message for message in run.get("notes", []))
+    folded = "model" in run and not edited and settings_of(run)["readout"] == "raw"
+    gain = ", and with the final norm's gain folded into the readout" * folded
+    return f"; z_robust is z without each layer's few outlying contexts{gain}"
+
+
 def method_sentence(run: Run, more: str = "") -> str:
     "How a profile was measured. `more` is a further clause."
     clauses = [
@@ -220,4 +242,5 @@ def method_sentence(run: Run, more: str = "") -> str:
         f"and took 95% intervals from the {run['intervals']}" if "intervals" in run else "",
         more,
     ]
-    return ", ".join(filter(None, clauses)) + version_clause(run) + "."
+    robust = robust_clause(run) if "outliers" in run else ""
+    return ", ".join(filter(None, clauses)) + version_clause(run) + robust + "."

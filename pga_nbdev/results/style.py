@@ -164,7 +164,7 @@ def make_legible(artist: Any) -> None:
         families = [*text.get_fontfamily(), *filter(None, fonts.values())]
         text.set_fontfamily(list(dict.fromkeys(families)))
 
-# %% ../../nbs/results/03_style.ipynb #eeee0d80
+# %% ../../nbs/results/03_style.ipynb #4ac71f07
 def zero_line(ax: "Axes") -> None:
     "Mark chance."
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
@@ -176,12 +176,16 @@ def plain_ticks(axis: Any) -> None:
     axis.set_minor_formatter("")
 
 
-def shade_layers(ax: "Axes", places: Iterable[float], step: float = 1, color: str = GREY) -> None:
+def shade_layers(
+    ax: "Axes",
+    places: Iterable[float],
+    step: float = 1,
+    label: str = "masked (inner layer, z < −3)",
+) -> None:
     "Shade masked layers, which stand `step` apart on the x axis."
-    style: dict[str, Any] = {"color": color, "alpha": 0.16, "linewidth": 0, "zorder": 0}
+    style: dict[str, Any] = {"color": GREY, "alpha": 0.16, "linewidth": 0, "zorder": 0}
     for i, place in enumerate(places):
-        label = None if i else "masked (inner layer, z < −3)"
-        ax.axvspan(place - step / 2, place + step / 2, label=label, **style)
+        ax.axvspan(place - step / 2, place + step / 2, label=None if i else label, **style)
 
 
 def footer(figure: Any, text: str) -> None:
