@@ -11,6 +11,7 @@ import pga_nbdev as pga
 from pga_nbdev.method.gpu import TorchGeometry
 from pga_nbdev.method.kernel import Geometry
 from pga_nbdev.method.nulls import null_bases
+from pga_nbdev.method.readout import gram_matrices
 from pga_nbdev.method.rho import centred_ranks, textbook_rho
 
 KERNELS = pytest.mark.parametrize("kernel", [Geometry, TorchGeometry])
@@ -155,3 +156,19 @@ def test_the_torch_kernel_keeps_its_digits_under_autocast():
         geometry = TorchGeometry(states)
         rhos, moments = geometry.correlations(bases), geometry.analytic_null(8)
     assert np.array_equal(rhos, wanted.correlations(bases)) and moments == wanted.analytic_null(8)
+
+
+@pytest.mark.parametrize("count", [2, 5, 13, 3000])
+def test_values_that_differ_only_in_their_last_bits_are_ranked(count):
+    steps = np.random.default_rng(count).permutation(count) // 2 * 2.0**-52
+    values = np.concatenate([1 + steps, -1 - steps, [0.0, -0.0]])
+    assert centred_ranks(values) == pytest.approx((rankdata(values) - 0.5) / len(values) - 0.5)
+
+
+def test_both_gram_matrices_are_exact_where_the_mean_row_dwarfs_the_rest():
+    matrix = np.random.default_rng(0).normal(size=(5000, 6)) + 1e7
+    grams = gram_matrices(matrix)
+    for name, rows in (("raw", matrix), ("centred", matrix - matrix.mean(0))):
+        wanted = rows.T @ rows
+        found = grams[name] / np.trace(grams[name])
+        assert np.abs(found - wanted / np.trace(wanted)).max() < 1e-12

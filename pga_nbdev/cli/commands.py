@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['app', 'cache_commands', 'measure', 'diagnose', 'compare', 'track', 'list_entries', 'clear', 'main']
 
-# %% ../../nbs/cli/02_commands.ipynb #7f3be969
+# %% ../../nbs/cli/02_commands.ipynb #d73c5d54
 import ast
+import atexit
 import errno
+import gc
 import inspect
 import io
 import os
@@ -309,10 +311,12 @@ def _run() -> None:
             f"Cannot write to {error.filename or 'standard output'}: {error.strerror}."
         ) from error
 
-# %% ../../nbs/cli/02_commands.ipynb #6fe49ab2
+# %% ../../nbs/cli/02_commands.ipynb #b6e3eed9
 def main() -> None:
     "The `pga` program."
     status: Any = 0
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
     # A pipe on Windows, or an ASCII locale, lacks some of our signs.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -60,7 +60,7 @@ def in_threads(
             pool.shutdown(cancel_futures=True)
     return results
 
-# %% ../../nbs/core/04_machine.ipynb #a503ae8c
+# %% ../../nbs/core/04_machine.ipynb #160bf2a1
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -68,11 +68,13 @@ def compiled(**options: Any) -> Callable[[_Function], _Function]:
     "`numba.njit`, free of the interpreter lock, and cached wherever a cache can be written."
     import numba
 
+    options |= {"nogil": True, "no_cfunc_wrapper": True}  # C never calls them
+
     def decorate(function: _Function) -> _Function:
         try:
-            return cast(_Function, numba.njit(cache=True, nogil=True, **options)(function))
+            return cast(_Function, numba.njit(cache=True, **options)(function))
         except RuntimeError:
-            return cast(_Function, numba.njit(nogil=True, **options)(function))
+            return cast(_Function, numba.njit(**options)(function))
 
     return decorate
 

@@ -30,7 +30,7 @@ _SHARP_BINS = 2 * (_OCTAVES << _DIGITS) + 2
 _COUNT_SHIFT = 42
 _RANK_STEPS = 1 << 20
 
-# %% ../../nbs/method/11_kernel.ipynb #1de8a2e8
+# %% ../../nbs/method/11_kernel.ipynb #88e0775c
 @compiled(fastmath=True)
 def _even_bins(cosines: Array, bins: Array, count: int) -> None:
     half = np.float32(count // 2)
@@ -41,20 +41,17 @@ def _even_bins(cosines: Array, bins: Array, count: int) -> None:
 
 @compiled()
 def _sharp_bins(cosines: Array, bins: Array) -> None:
-    digits = np.maximum(1.0 - np.abs(cosines.astype(np.float64)), 2.0**-_OCTAVES).view(np.int64)
     for i in range(len(cosines)):
-        from_end = (digits[i] >> (52 - _DIGITS)) - ((1023 - _OCTAVES) << _DIGITS)
+        digits = np.float64(max(1.0 - abs(cosines[i]), 2.0**-_OCTAVES)).view(np.int64)
+        from_end = (digits >> (52 - _DIGITS)) - ((1023 - _OCTAVES) << _DIGITS)
         bins[i] = from_end if cosines[i] < 0 else _SHARP_BINS - 1 - from_end
 
 
-@compiled()
 def _rank_steps(ranks: Array) -> Array:
     "Ranks from −½ to ½, as whole numbers from 0 to `_RANK_STEPS`."
-    most = np.float32(_RANK_STEPS)
-    steps = np.empty(len(ranks), np.uint32)
-    for i in range(len(ranks)):
-        steps[i] = np.int32(np.rint(ranks[i] * most + most / 2))
-    return steps
+    steps = ranks * _RANK_STEPS
+    steps += _RANK_STEPS // 2
+    return np.asarray(np.rint(steps, out=steps), np.int32).view(np.uint32)
 
 
 @compiled()

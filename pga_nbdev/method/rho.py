@@ -79,29 +79,33 @@ def cosine_distances(states: Array) -> Array:
         return distances
     return np.asarray(squareform(squareform(distances)[np.ix_(group, group)], checks=False))
 
-# %% ../../nbs/method/03_rho.ipynb #3e98de12
+# %% ../../nbs/method/03_rho.ipynb #ad0aa4a8
 @compiled()
-def _keys(values: Array, shift: int) -> Array:
-    "Integers in the order of `values`, but for their last `shift` bits, which hold the index."
-    keys = (values + 0.0).view(np.int64)  # the sum turns −0 into +0
+def _make_keys(keys: Array, shift: int) -> None:
+    "Make floats' bits into integers in the same order, whose last `shift` bits hold the index."
     for i in range(len(keys)):
         ordered = keys[i] ^ ((keys[i] >> 63) & 0x7FFF_FFFF_FFFF_FFFF)  # negatives run backwards
         keys[i] = (ordered >> shift << shift) | i
-    return np.asarray(keys)
 
 
 @compiled()
 def _settle(values: Array, keys: Array, shift: int) -> None:
     "Order each run of sorted keys with the same leading bits by its values."
+    index = (1 << shift) - 1
     start = 0
     for stop in range(1, len(keys) + 1):
-        if stop == len(keys) or keys[stop] >> shift != keys[start] >> shift:
-            if stop - start > 1:
-                run = keys[start:stop]
-                run[:] = run[np.argsort(values[run & ((1 << shift) - 1)], kind="mergesort")]
-            start = stop
+        if stop < len(keys) and keys[stop] >> shift == keys[start] >> shift:
+            continue
+        gap = stop - start
+        while gap > 1:
+            gap = (5 * gap + 1) // 11
+            for i in range(start, stop - gap):
+                while i >= start and values[keys[i] & index] > values[keys[i + gap] & index]:
+                    keys[i], keys[i + gap] = keys[i + gap], keys[i]
+                    i -= gap
+        start = stop
 
-# %% ../../nbs/method/03_rho.ipynb #b61fbcc7
+# %% ../../nbs/method/03_rho.ipynb #04a64313
 @compiled()
 def _fill_ranks(values: Array, keys: Array, shift: int, weights: Array, ranks: Array) -> None:
     index = (1 << shift) - 1
@@ -131,7 +135,8 @@ def centred_ranks(values: Array, weights: Array | None = None, out: Array | None
     ranks = np.empty(len(values)) if out is None else out
     weights = np.ones(len(values), np.float32) if weights is None else weights
     shift = len(values).bit_length()
-    keys = _keys(values, shift)
+    keys = (values + 0.0).view(np.int64)  # the sum turns −0 into +0
+    _make_keys(keys, shift)
     keys.sort()
     _settle(values, keys, shift)
     _fill_ranks(values, keys, shift, weights, ranks)

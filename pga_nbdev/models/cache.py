@@ -121,7 +121,7 @@ class CacheFolder:
         finally:
             lock.release()
 
-# %% ../../nbs/models/03_cache.ipynb #7fed16e9
+# %% ../../nbs/models/03_cache.ipynb #c354f4fa
 def cached_rows(
     folder: CacheFolder | None,
     keys: Sequence[str],
@@ -136,6 +136,9 @@ def cached_rows(
 
     def place(found: Sequence[str], rows: Rows) -> None:
         for name in names or rows:
+            if len(keys) == len(found) == 1:  # such as a head, which is too large to copy lightly
+                result[name] = np.ascontiguousarray(rows[name])
+                continue
             if name not in result:
                 result[name] = np.empty((len(keys), *rows[name].shape[1:]), rows[name].dtype)
             for row, key in enumerate(found):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Readout', 'Raw', 'Centered', 'Folded', 'Embedding', 'OwnBasis', 'Fisher', 'fisher_sample', 'fisher_directions']
 
-# %% ../../nbs/studies/01_readouts.ipynb #8a10fe1e
+# %% ../../nbs/studies/01_readouts.ipynb #4e7d6566
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from ..core.arrays import Array, as_array
 from ..core.errors import PGAError, progress_bar
 from ..core.machine import in_threads
 from ..core.options import Options
-from ..method.readout import Spectrum, fold_norm, gram_matrix, orthonormal
+from ..method.readout import Spectrum, fold_norm, gram_matrices, gram_matrix, orthonormal
 from ..models.cache import Rows
 from ..models.states import States
 
@@ -58,14 +58,21 @@ class Readout:
         "What a run's record says of it."
         return {"readout": self.name}
 
-# %% ../../nbs/studies/01_readouts.ipynb #b80aec09
+# %% ../../nbs/studies/01_readouts.ipynb #d16e9756
+def _grams(states: States) -> Rows:
+    "The unembedding's two Gram matrices, which three readouts share."
+    if "grams" not in (remembered := states.origin.remembered):
+        remembered["grams"] = gram_matrices(states.unembedding)
+    return remembered["grams"]
+
+
 class Raw(Readout):
     "The unembedding as it is stored."
 
     name = "raw"
 
     def gram(self, states: States) -> Array:
-        return gram_matrix(states.unembedding)
+        return _grams(states)["raw"]
 
 
 class Centered(Readout):
@@ -74,9 +81,9 @@ class Centered(Readout):
     name = "centered"
 
     def gram(self, states: States) -> Array:
-        return gram_matrix(states.unembedding, centred=True)
+        return _grams(states)["centred"]
 
-
+# %% ../../nbs/studies/01_readouts.ipynb #7959a071
 class Folded(Readout):
     "The map that really reads a layer: the centred unembedding, after the final norm's gain."
 
@@ -85,9 +92,7 @@ class Folded(Readout):
 
     def gram(self, states: States) -> Array:
         head = states.whole_head()
-        return fold_norm(
-            gram_matrix(head.unembedding, centred=True), head.gain, head.norm == "layer"
-        )
+        return fold_norm(_grams(states)["centred"], head.gain, head.norm == "layer")
 
 
 class Embedding(Readout):
