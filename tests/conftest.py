@@ -34,9 +34,9 @@ def passes(monkeypatch):
 
     seen, read = [], Network.read
 
-    def counting(self, batch, loss=False):
+    def counting(self, batch, *how):
         seen.extend(ids for ids in batch if len(ids) > 8)
-        return read(self, batch, loss)
+        return read(self, batch, *how)
 
     monkeypatch.setattr(Network, "read", counting)
     return seen

@@ -71,9 +71,9 @@ def test_a_rehearsal_needs_no_network_and_leaves_nothing(rehearse, tmp_path, mon
     tokens = set()
     read = Network.read
 
-    def watched(self, batch, loss=False):
+    def watched(self, batch, *how):
         tokens.update(token for ids in batch for token in ids)
-        return read(self, batch, loss)
+        return read(self, batch, *how)
 
     monkeypatch.setattr(Network, "read", watched)
     status, printed, _ = rehearse("scale,interventions,controls,mantel,lens,content")

@@ -55,7 +55,7 @@ class _ModelOptions:
     trust_remote_code: bool = _model(False, "Run code from the model's repository.")
     cache: bool = _model(True, "Read and write cached states.")
 
-# %% ../../nbs/core/03_options.ipynb #32e088e8
+# %% ../../nbs/core/03_options.ipynb #c9b7c733
 @dataclass(frozen=True)
 class _TextOptions:
     column: str | None = _texts(None, "The column or field that holds the text.", metavar="NAME")
@@ -65,7 +65,11 @@ class _TextOptions:
     n: int | None = _texts(None, "How many contexts.", least=1, shown="1000")
     min_tokens: int = _texts(64, "Skip shorter texts.", least=1)
     max_tokens: int = _texts(512, "Cut texts here.", least=1)
-    position: str | int = _texts("last", "The token to measure: last, random, or an index from 0.")
+    position: str | int = _texts("last", "What to measure: last, random, mean, or an index from 0.")
+    per_text: int = _texts(1, "Positions of each text, from one pass. n counts them all.", least=1)
+    where: str | Callable[[str], Any] | None = _texts(  # noqa: RUF009 (it makes a field)
+        None, "Measure only at such tokens: words or punctuation.", metavar="KIND"
+    )
     distinct: bool = _texts(False, "Use one context per last token.")
     generation_prompt: bool = _texts(
         False, "End each chat where the assistant's answer would start."
@@ -195,7 +199,7 @@ def parse_layers(layers: str | int | Iterable[int]) -> tuple[int, ...]:
         raise PGAError("layers is empty. Leave it out to score every layer.")
     return chosen
 
-# %% ../../nbs/core/03_options.ipynb #3aa6647e
+# %% ../../nbs/core/03_options.ipynb #73797848
 def _parse_k(k: Any) -> Any:
     if isinstance(k, Integral) or not isinstance(k, Real):
         return whole_number("k", k, 1)
@@ -207,11 +211,20 @@ def _parse_k(k: Any) -> Any:
 
 
 def _parse_position(position: Any) -> str | int:
-    if position in ("last", "random"):
+    if position in ("last", "random", "mean"):
         return str(position)
     if isinstance(position, bool) or not re.fullmatch(r"-?\d+", str(position)):
-        raise PGAError(f"position must be last, random or a token index, not {position!r}.")
+        raise PGAError(f"position must be last, random, mean or a token index, not {position!r}.")
     return int(position)
+
+
+def _parse_where(where: Any) -> Any:
+    if not callable(where) and str(where) not in ("words", "punctuation"):
+        raise PGAError(
+            "where must be words, punctuation or, in Python, a function of a token's text, "
+            f"not {where!r}."
+        )
+    return where
 
 
 def _parse_encoding(name: Any) -> Any:
@@ -229,11 +242,12 @@ def _parse_device(device: Any) -> str:
         raise PGAError(f"device must be auto, cpu, cuda or cuda:N, not {str(device)!r}.")
     return str(device)
 
-# %% ../../nbs/core/03_options.ipynb #d11a2d49
+# %% ../../nbs/core/03_options.ipynb #dec9ef97
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "k": _parse_k,
     "layers": parse_layers,
     "position": _parse_position,
+    "where": _parse_where,
     "encoding": _parse_encoding,
     "device": _parse_device,
 }
@@ -258,7 +272,7 @@ def _plain(option: Any, value: Any) -> Any:
         )
     return value
 
-# %% ../../nbs/core/03_options.ipynb #df159a18
+# %% ../../nbs/core/03_options.ipynb #64da2827
 def _check_together(options: Options) -> None:
     if options.n and options.n > MAX_CONTEXTS:
         check_count(options.n)
@@ -267,6 +281,17 @@ def _check_together(options: Options) -> None:
     position, longest = options.position, options.max_tokens
     if isinstance(position, int) and not -longest <= position < longest:
         raise PGAError(f"position {position} is outside contexts cut at max_tokens = {longest}.")
+    choosers = ["per_text"] * (options.per_text > 1) + ["where"] * (options.where is not None)
+    if choosers and position != "last":
+        raise PGAError(
+            f"{choosers[0]} and position = {position} both choose the positions. Leave one out."
+        )
+    if position == "mean" and options.distinct:
+        raise PGAError(
+            "distinct goes by the token measured, and position = mean measures them all."
+        )
+    if position == "mean" and longest < 2:
+        raise PGAError("position = mean leaves out the first token, so max_tokens must be above 1.")
 
 # %% ../../nbs/core/03_options.ipynb #2642d654
 _MAX_NULL_BYTES = 8 * 10**9

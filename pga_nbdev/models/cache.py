@@ -289,7 +289,7 @@ def _keys_so_far(texts: Texts, options: Options) -> Iterator[str]:
             hashed = len(notes)
             yield f"{count}-{digest.hexdigest()[:32]}"
 
-# %% ../../nbs/models/03_cache.ipynb #d20b54a4
+# %% ../../nbs/models/03_cache.ipynb #d48b738d
 def cached_contexts(
     checkpoint: Checkpoint | None, options: Options, texts: Texts, tokenizer: Callable[[], Any]
 ) -> Contexts:
@@ -297,9 +297,9 @@ def cached_contexts(
     decisive = [
         getattr(options, name) for name in ("column", "n", "min_tokens", "max_tokens", "position")
     ]
-    decisive += [options.seed] * (options.position == "random")
+    decisive += [options.per_text, options.where] + [options.seed] * (options.position == "random")
     decisive += ["generation prompt"] * options.generation_prompt
-    at_hand = is_on_disk(texts) or copied_source(texts)
+    at_hand = (is_on_disk(texts) or copied_source(texts)) and not callable(options.where)
     rereadable = at_hand and not options.distinct  # `distinct` hides how many texts were read
     if not rereadable or not (
         folder := _recall(checkpoint, options, source_label(texts), decisive)

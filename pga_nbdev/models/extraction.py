@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['read_rows']
 
-# %% ../../nbs/models/13_extraction.ipynb #fc511bcd
+# %% ../../nbs/models/13_extraction.ipynb #da5c03d9
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from contextlib import ExitStack
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.errors import PGAError, progress_bar
+from ..core.errors import PGAError, note, progress_bar
 from ..core.machine import in_batches
 from .cache import Rows, cached_rows, context_key
 from .model import Model
@@ -20,7 +21,7 @@ from .model import Model
 if TYPE_CHECKING:
     from pga_nbdev.models.network import Network
 
-# %% ../../nbs/models/13_extraction.ipynb #73ff94f8
+# %% ../../nbs/models/13_extraction.ipynb #34f96a8f
 def read_rows(
     model: Model, ids: list[list[int]], loss: bool = False, sites: bool | None = False
 ) -> Rows:
@@ -28,18 +29,38 @@ def read_rows(
 
     `sites=None` keeps the sites only if the model has them and no cache will.
     """
-    if loss and min(map(len, ids)) < 2:
-        raise PGAError("A loss needs contexts of at least 2 tokens. Raise min_tokens.")
+    pooled = model.options.position == "mean"
+    if (loss or pooled) and min(map(len, ids)) < 2:
+        what = "loss" if loss else "mean"
+        raise PGAError(f"A {what} needs contexts of at least 2 tokens. Raise min_tokens.")
     folder = model.cache_folder(f"states-{model.precision}")
     if sites is None and folder is None:
         with model.running() as network:
             network.find_sites(required=False)
             sites = network.has_sites
     names = ["hidden", "prenorm", "last_token", *["loss"] * loss, *["attn", "mlp"] * bool(sites)]
-    keys = [context_key(context) for context in ids]
+    keys = ["mean-" * pooled + context_key(context) for context in ids]
     return cached_rows(folder, keys, lambda missing: _run_safely(model, ids, missing, names), names)
 
-# %% ../../nbs/models/13_extraction.ipynb #4c22d13d
+# %% ../../nbs/models/13_extraction.ipynb #100185c8
+_Pass = list[list[int]]  # contexts that are each a prefix of the next
+
+
+def _sharing(
+    ids: list[list[int]], missing: list[int], network: "Network", pooled: bool
+) -> list[list[int]]:
+    "The rows that each pass gives, longest pass first."
+    passes = [[missing[0]]]
+    for before, row in pairwise(missing):
+        if pooled or ids[row][: len(ids[before])] != ids[before]:
+            passes.append([])
+        passes[-1].append(row)
+    if network.batching != "padded" and len(passes) < len(missing):
+        note("Later tokens may change this model's states, so each position takes its own pass.")
+        passes = [[row] for row in missing]
+    return sorted(passes, key=lambda rows: -len(ids[rows[-1]]))
+
+# %% ../../nbs/models/13_extraction.ipynb #93efdba7
 def _token_budget(network: "Network") -> int:
     "Tokens a batch: what stays near a CPU's caches, or what fits in a GPU's free memory."
     import torch
@@ -51,54 +72,56 @@ def _token_budget(network: "Network") -> int:
 
 
 class _Batches:
-    "Reads contexts, which come longest first, in batches that fit in memory."
+    "Makes passes, which come longest first, in batches that fit in memory."
 
-    def __init__(self, network: "Network", loss: bool, bar: Any):
-        self.network, self.loss, self.bar = network, loss, bar
+    def __init__(self, network: "Network", loss: bool, pooled: bool, bar: Any):
+        self.network, self.loss, self.pooled, self.bar = network, loss, pooled, bar
         self.budget = _token_budget(network)
 
-    def _read_batch(self, batch: list[list[int]]) -> Rows:
+    def _read_batch(self, passes: list[_Pass]) -> Rows:
+        batch, ends = [each[-1] for each in passes], [list(map(len, each)) for each in passes]
         try:
-            rows: Rows = self.network.read(batch, self.loss)
+            rows: Rows = self.network.read(batch, self.loss, ends, self.pooled)
         except (RuntimeError, PGAError):
             self.budget = len(batch) // 2 * len(batch[0])
             raise
         self.bar.update(sum(map(len, batch)))
         return rows
 
-    def _read_similar(self, contexts: list[list[int]]) -> Iterator[Rows]:
-        size = self.budget // len(contexts[0])
+    def _read_similar(self, passes: list[_Pass]) -> Iterator[Rows]:
+        size = self.budget // len(passes[0][-1])
         return in_batches(
-            lambda start, stop: self._read_batch(contexts[start:stop]), len(contexts), size
+            lambda start, stop: self._read_batch(passes[start:stop]), len(passes), size
         )
 
-    def read(self, contexts: list[list[int]]) -> Rows:
-        similar = groupby(contexts, key=lambda ids: int(4 * np.log2(len(ids))))
+    def read(self, passes: list[_Pass]) -> Rows:
+        similar = groupby(passes, key=lambda each: int(4 * np.log2(len(each[-1]))))
         parts = [rows for _, group in similar for rows in self._read_similar(list(group))]
         shared = [name for name in parts[0] if all(name in rows for rows in parts)]
         return {name: np.concatenate([rows[name] for rows in parts]) for name in shared}
 
-# %% ../../nbs/models/13_extraction.ipynb #1574ad22
+# %% ../../nbs/models/13_extraction.ipynb #632a492f
 _CHUNK = 64
 
 
 def _run(
     model: Model, ids: list[list[int]], missing: list[int], names: Sequence[str]
 ) -> Iterator[tuple[list[int], Rows]]:
-    order = sorted(missing, key=lambda i: -len(ids[i]))
-    tokens = sum(len(ids[i]) for i in order)
-    with (
-        model.running() as network,
-        progress_bar(tokens, f"Running {model.label} on {network.device}", "token") as bar,
-    ):
+    pooled = model.options.position == "mean"
+    size = min(_CHUNK, max(1, 4 * _CHUNK // model.options.per_text))
+    with model.running() as network, ExitStack() as stack:
+        contexts = sorted((ids[i] for i in missing), key=len, reverse=True)
         # As a batch of one, so that a lack of memory gets the usual message.
-        next(in_batches(lambda *_: network.prepare([ids[i] for i in order]), 1, 1))
+        next(in_batches(lambda *_: network.prepare(contexts), 1, 1))
         if "attn" in names or model.cache_folder("states"):
             network.find_sites(required="attn" in names)
-        batches = _Batches(network, "loss" in names, bar)
-        for start in range(0, len(order), _CHUNK):
-            chunk = order[start : start + _CHUNK]
-            rows = batches.read([ids[i] for i in chunk])
+        passes = _sharing(ids, missing, network, pooled)
+        tokens = sum(len(ids[each[-1]]) for each in passes)
+        bar = progress_bar(tokens, f"Running {model.label} on {network.device}", "token")
+        batches = _Batches(network, "loss" in names, pooled, stack.enter_context(bar))
+        for start in range(0, len(passes), size):
+            chunk = passes[start : start + size]
+            rows = batches.read([[ids[i] for i in each] for each in chunk])
             if model.checkpoint:
                 model.checkpoint.check_not_overwritten()
             if not rows.keys() >= set(names):
@@ -106,7 +129,7 @@ def _run(
                     "On these contexts, a block adds more than its attention's and its MLP's "
                     "output: it has no sites."
                 )
-            yield chunk, rows
+            yield [i for each in chunk for i in each], rows
 
 # %% ../../nbs/models/13_extraction.ipynb #f77a612a
 def _run_safely(

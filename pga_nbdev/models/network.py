@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['evaluating', 'Network']
 
-# %% ../../nbs/models/08_network.ipynb #bba521a9
+# %% ../../nbs/models/08_network.ipynb #b98ecdd9
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ from pga_nbdev.models.guard import (
 )
 from .head import Head
 from .sites import SITES, NoSplit, Term, adds_up, find_split, recording
-from .stack import Stack
+from .stack import Stack, at_ends, pooling
 
 # %% ../../nbs/models/08_network.ipynb #83fea10a
 @contextmanager
@@ -45,7 +44,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         for module, mode in modes:
             module.training = mode
 
-# %% ../../nbs/models/08_network.ipynb #534fdab4
+# %% ../../nbs/models/08_network.ipynb #bf27bd3c
 def _checked(model: Any) -> tuple[Stack, Head, bool]:
     "The model's stack and head once the guard has passed them, and whether contexts run alone."
     try:
@@ -62,12 +61,16 @@ def _checked(model: Any) -> tuple[Stack, Head, bool]:
         ) from error
 
 
-def _loss(stack: Stack, head: Head, last: Tensor, ids: Sequence[int]) -> float:
-    "The mean token loss of a context, from the final states at its positions."
+def _losses(
+    stack: Stack, head: Head, last: Tensor, ids: Sequence[int], ends: Sequence[int]
+) -> list[float]:
+    "The mean token loss of a context up to each of `ends`, from its final states."
     states = last[None, : len(ids) - 1].to(head_weight(stack, last))
     logits = stack.output(states)[0, :, : len(head.bias)].float() * head.scale
     logits = head.cap * torch.tanh(logits / head.cap) if head.cap else logits
-    return nn.functional.cross_entropy(logits, torch.tensor(ids[1:], device=logits.device)).item()
+    following = torch.tensor(ids[1:], device=logits.device)
+    losses = nn.functional.cross_entropy(logits, following, reduction="none")
+    return [losses[: end - 1].mean().item() for end in ends]
 
 # %% ../../nbs/models/08_network.ipynb #d956727e
 _SLOWER = {
@@ -84,7 +87,7 @@ def _groups(batch: Sequence[Sequence[int]], batching: str) -> list[list[int]]:
         groups.setdefault(key, []).append(index)
     return list(groups.values())
 
-# %% ../../nbs/models/08_network.ipynb #d60ed4c2
+# %% ../../nbs/models/08_network.ipynb #4a936d96
 class Network:
     "A causal language model, seen as blocks, a final norm and a head. Use it inside `evaluating`."
 
@@ -124,25 +127,39 @@ class Network:
         "The input embedding, (vocab, d)."
         return input_embedding(self.stack)
 
-    def read(self, batch: Sequence[Sequence[int]], loss: bool = False) -> dict[str, Array]:
-        "Per context: `hidden` (L + 1, d), `prenorm` (d,), `last_token` and, if asked, `loss`."
+    def read(
+        self,
+        batch: Sequence[Sequence[int]],
+        loss: bool = False,
+        ends: Sequence[Sequence[int]] = (),
+        pooled: bool = False,
+    ) -> dict[str, Array]:
+        """Per context: `hidden` (L + 1, d), `prenorm` (d,), `last_token` and, if asked, `loss`.
+
+        With `ends`, a context has a row for each of its prefixes of those lengths.
+        """
         if len(batch) > 1:
             self.prepare(batch)
-        states = np.empty((len(batch), self.stack.depth + 2, self.stack.width), np.float32)
-        losses = np.empty(len(batch), np.float32)
-        sites = {site: np.empty_like(states[:, 1:]) for site in SITES if self._split}
+        ends = ends or [[len(ids)] for ids in batch]
+        owners = np.repeat(range(len(batch)), list(map(len, ends)))
+        states = np.empty((len(owners), self.stack.depth + 2, self.stack.width), np.float32)
+        losses = np.empty(len(owners), np.float32)
+        sites = {site: np.zeros_like(states[:, 1:]) for site in SITES if self._split}
         for group in _groups(batch, self.batching):
-            contexts = [batch[index] for index in group]
-            with recording(self.stack, self._split, contexts) as found:
-                states[group], last, _ = self.stack.rows(contexts)
+            contexts, their_ends = [batch[i] for i in group], [ends[i] for i in group]
+            lengths, places = list(map(len, contexts)), np.isin(owners, group)
+            pick = pooling(lengths) if pooled else at_ends(their_ends, max(lengths))
+            with recording(self.stack, self._split, contexts, pick) as found:
+                states[places], last, _ = self.stack.rows(contexts, pick=pick)
             for site, values in found.items():
-                sites[site][group] = values
-            if loss:
-                own = last[:, -max(map(len, contexts)) :]  # a learnt prompt comes first
-                losses[group] = list(map(partial(_loss, self.stack, self.head), own, contexts))
+                sites[site][places] = values
+            if loss:  # a learnt prompt comes first
+                each = zip(last[:, -max(lengths) :], contexts, their_ends, strict=True)
+                losses[places] = np.hstack([_losses(self.stack, self.head, *one) for one in each])
         check_finite(states)
         rows = {"hidden": np.delete(states, -2, axis=1), "prenorm": states[:, -2].copy()}
-        rows["last_token"] = np.array([ids[-1] for ids in batch], np.int64)
+        tokens = [ids[end - 1] for ids, own in zip(batch, ends, strict=True) for end in own]
+        rows["last_token"] = np.array(tokens, np.int64)
         if sites and adds_up(states[:, :-1], sites, last.dtype):
             rows |= sites
         return rows | {"loss": losses} if loss else rows

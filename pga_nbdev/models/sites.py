@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SITES', 'Term', 'NoSplit', 'find_split', 'recording', 'adds_up']
 
-# %% ../../nbs/models/07_sites.ipynb #00e9f2ea
+# %% ../../nbs/models/07_sites.ipynb #5c189ab3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from ..core.arrays import Array
 from ..core.errors import PGAError
-from .stack import Stack, as_array
+from .stack import Pick, Stack, as_array, at_ends
 
 # %% ../../nbs/models/07_sites.ipynb #eb144c82
 @dataclass(frozen=True, eq=False)
@@ -157,30 +157,30 @@ def find_split(stack: Stack) -> list[Term]:
             terms.append(Term(site, layer, output.module, output.turn, scale))
     return terms
 
-# %% ../../nbs/models/07_sites.ipynb #8cbf9de2
+# %% ../../nbs/models/07_sites.ipynb #17e56069
 SITES = ("attn", "mlp")
 
 
 @contextmanager
 def recording(
-    stack: Stack, terms: Sequence[Term], batch: Sequence[Sequence[int]]
+    stack: Stack, terms: Sequence[Term], batch: Sequence[Sequence[int]], pick: Pick | None = None
 ) -> Iterator[dict[str, Array]]:
     "Each site's (n, L + 1, d), filled once `batch` has run in the `with`. No terms give none."
-    longest = max(map(len, batch))
-    places = (list(range(len(batch))), [len(ids) - 1 - longest for ids in batch])
+    take = pick or at_ends([[len(ids)] for ids in batch], max(map(len, batch)))
     kept: list[tuple[Term, Tensor]] = []
 
     def keep(term: Term, turns: Iterator[int], _: nn.Module, __: Any, output: Any) -> None:
         if next(turns) == term.turn and (found := _first_tensor(output)) is not None:
-            kept.append((term, found.reshape(len(batch), -1, stack.width)[places]))
+            kept.append((term, take(found.reshape(len(batch), -1, stack.width))))
 
-    shape = (len(batch), stack.depth + 1, stack.width)
-    sites = {site: np.zeros(shape, np.float32) for site in SITES if terms}
+    sites: dict[str, Array] = {}
     with ExitStack() as hooks:
         for term in terms:
             hooks.enter_context(term.module.register_forward_hook(partial(keep, term, count())))
         yield sites
     for term, rows in kept:
+        if term.site not in sites:
+            sites[term.site] = np.zeros((len(rows), stack.depth + 1, stack.width), np.float32)
         sites[term.site][:, term.layer] += term.scale * as_array(rows)
 
 # %% ../../nbs/models/07_sites.ipynb #bbdc6e96

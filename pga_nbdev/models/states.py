@@ -37,7 +37,7 @@ from ..texts.sources import Texts, read_texts
 if TYPE_CHECKING:
     from pga_nbdev.models.network import Network
 
-# %% ../../nbs/models/14_states.ipynb #71028039
+# %% ../../nbs/models/14_states.ipynb #55a127cc
 @takes_options(without=[name for name in SCORING if name != "seed"])
 def extract(
     model: Any,
@@ -51,7 +51,7 @@ def extract(
     """Every layer's last-token state of a causal language model: `.hidden` has shape (L + 1, n, d).
 
     `model` is a hub id, a folder, or a loaded model with its `tokenizer`. `sites` adds `.attn`
-    and `.mlp`, what each block added, and `loss` adds each context's `.loss`.
+    and `.mlp`, what each block added, and `loss` adds each text's `.loss`.
     """
     if scoring := [name for name in options if name in SCORING and name != "seed"]:
         raise PGAError(f"extract scores nothing. Give {', '.join(scoring)} to measure instead.")
@@ -61,7 +61,7 @@ def extract(
         note(message)
     return read_states(model, contexts, bool(loss), bool(sites))
 
-# %% ../../nbs/models/14_states.ipynb #37e9eb1f
+# %% ../../nbs/models/14_states.ipynb #e88399cf
 def contexts_for(models: list[Model], texts: Texts, matching: bool = False) -> list[Contexts]:
     "Each model's contexts, under the first one's options. `matching` ones end on the same word."
     options = models[0].options
@@ -84,7 +84,14 @@ def read_states(
     _ = model.tied  # a head that cannot be read is refused before the long run
     rows = read_rows(model, contexts.ids, loss, sites)
     shortest = int(np.argmin([len(ids) for ids in contexts.ids]))
-    model.pin(contexts.ids[shortest], rows["hidden"][shortest, -1])
+    last_state = rows["hidden"][shortest, -1]
+    if model.options.position == "mean" and not model.checkpoint:
+        with model.running() as network:
+            last_state = network.states([contexts.ids[shortest]])[0][-1, 0]
+    model.pin(contexts.ids[shortest], last_state)
+    if loss:
+        longest = contexts.longest()
+        rows["loss"] = rows["loss"][[longest[text] for text in contexts.text_index]]
     arrays: dict[str, Any] = {"loss": None}
     for name, values in rows.items():
         arrays[name] = read_only(values.swapaxes(0, 1) if name in _BY_LAYER else values)
@@ -125,7 +132,7 @@ class Origin:
         "The model's part of a run's record. Of arrays nothing is known."
         return {**self.facts, "notes": list(self.cautions)} if self.facts else {}
 
-# %% ../../nbs/models/14_states.ipynb #f276930f
+# %% ../../nbs/models/14_states.ipynb #643d467e
 _BY_LAYER = ("hidden", "attn", "mlp")
 _SHAPES = {name: {3: "(layers, n, d)"} for name in _BY_LAYER}
 _SHAPES |= {"prenorm": {2: "(n, d)"}, "last_token": {1: "(n,)"}, "loss": {1: "(n,)"}}
@@ -138,7 +145,7 @@ class _Fields(FixedArrays):
     hidden: Array  # (L + 1, n, d): 0 is the embedding, and only L has been through the final norm
     prenorm: Array  # (n, d): layer L before that norm
     last_token: Array  # (n,)
-    loss: Array | None  # (n,): each context's mean token cross-entropy, where asked for
+    loss: Array | None  # (n,): the mean token cross-entropy of each row's text, where asked for
     contexts: Contexts
     subject: Model | None = None  # the model, for studies that must run it
     attn: Array | None = None  # (L + 1, n, d): what block l's attention added. Row 0 is zero.
@@ -173,10 +180,12 @@ class _Fields(FixedArrays):
         return np.array(self.contexts.text_index)
 
     def mean_loss(self) -> float:
-        "The cross-entropy per predicted token, in nats."
+        "The cross-entropy per predicted token, in nats. Each text counts once."
         if self.loss is None:
             raise PGAError("These states hold no loss. Extract them with loss=True.")
-        return float(np.average(self.loss, weights=[len(ids) - 1 for ids in self.contexts.ids]))
+        rows = list(self.contexts.longest().values())
+        weights = [len(self.contexts.ids[row]) - 1 for row in rows]
+        return float(np.average(self.loss[rows], weights=weights))
 
     def record(self) -> dict[str, Any]:
         "Where these states came from, for a run's record."
@@ -206,7 +215,7 @@ def _needs(what: str) -> NoReturn:
         f"This needs {what}, and these states come without it. Pass the model in their place."
     )
 
-# %% ../../nbs/models/14_states.ipynb #8e8c83a1
+# %% ../../nbs/models/14_states.ipynb #d473c9b1
 class _WithModel(_Fields):
     "The part of `States` that goes back to their model."
 
@@ -264,6 +273,14 @@ class _WithModel(_Fields):
         rows = read_rows(model, self.contexts.ids, sites=True)
         attn, mlp = (read_only(rows[site].swapaxes(0, 1)) for site in ("attn", "mlp"))
         return _vouched(replace(self, attn=attn, mlp=mlp))
+
+    def pooled(self) -> "States":
+        "The mean states of the same texts, each as far as its last position that is measured."
+        model = _model_of(self, "forward passes through the model")
+        options = replace(model.options, position="mean", per_text=1, where=None, distinct=False)
+        contexts = self.contexts.select(list(self.contexts.longest().values()))
+        wanted = (self.loss is not None, self.attn is not None)
+        return read_states(model.with_options(options), contexts, *wanted)
 
     def same_weights(self, other: "States") -> bool | None:
         "Are both of the same weights? None if either has no model, or was edited."
@@ -357,7 +374,7 @@ class _Deriving(_WithModel):
             self.origin.remembered[whole] = cached_once(self._folder(folder), whole, compute)
         return dict(self.origin.remembered[whole])
 
-# %% ../../nbs/models/14_states.ipynb #4ce942ae
+# %% ../../nbs/models/14_states.ipynb #4a41d0ca
 def _locked(array: Array, copy: bool) -> Array:
     return read_only(array.copy()) if copy else as_strided(array, writeable=False)
 
@@ -418,4 +435,6 @@ class States(_Deriving):
         "The states of the first context that ends in each token."
         if not all(self.contexts.ids):
             raise PGAError("This needs the contexts' last tokens, and arrays come without them.")
+        if self.origin.options.position == "mean":
+            raise PGAError("distinct goes by the token measured, and these states are means.")
         return self.select(self.contexts.distinct_endings())

@@ -137,7 +137,7 @@ class OwnBasis(Readout):
         digest = hashlib.sha256(self.basis.tobytes()).hexdigest()[:16]
         return {"readout": self.name, "basis_hash": digest}
 
-# %% ../../nbs/studies/01_readouts.ipynb #f578ef41
+# %% ../../nbs/studies/01_readouts.ipynb #25414986
 class Fisher(Readout):
     "The top eigenvectors of each layer's Fisher information."
 
@@ -145,7 +145,8 @@ class Fisher(Readout):
     before_norm = True
 
     def bases(self, states: States, options: Options) -> Array:
-        sample = fisher_sample(states.contexts.ids, options)
+        texts = [states.contexts.ids[row] for row in states.contexts.longest().values()]
+        sample = fisher_sample(texts, options)
         count = min(states.hidden.shape[2], max(256, options.k))
         key = (states.origin.precision == "bfloat16", sample, options.seed, count)
         found = states.derived_from_weights(

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Given', 'NOT_OPTIONS', 'Check', 'Sample', 'open_samples', 'open_sample', 'holds_states', 'source_of']
 
-# %% ../../nbs/studies/02_sample.ipynb #a84b419e
+# %% ../../nbs/studies/02_sample.ipynb #3596d167
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from .readouts import OwnBasis, Readout
 from ..texts.contexts import Contexts, context_count
 from ..texts.sources import read_texts
 
-# %% ../../nbs/studies/02_sample.ipynb #cce7e962
+# %% ../../nbs/studies/02_sample.ipynb #1cb8a8f0
 @dataclass(frozen=True, eq=False)
 class Sample:
     "States, with settled options and a readout."
@@ -89,7 +89,9 @@ class Sample:
         "All that decides a result, as its run.json holds it."
         count, n, width = self.states.hidden.shape
         layers = None if self.options.layers is None else self.layers
-        settings = asdict(self.options) | {"n": n, "layers": layers} | self.readout.settings()
+        settings = vars(self.options) | {"n": n, "layers": layers} | self.readout.settings()
+        if callable(where := self.options.where):
+            settings["where"] = f"function {getattr(where, '__name__', type(where).__name__)}"
         facts = {"n": n, "width": width, "last_layer": count - 1, "versions": library_versions()}
         known = self.states.record()
         return known | facts | {"settings": settings, "notes": list(known.get("notes", []))}
