@@ -1,6 +1,6 @@
 """Each peer beside us, in one run.
 
-    python benchmarks/run.py [scoring analytic mantel jsd scale extraction startup studies]
+    python benchmarks/run.py [command robust scoring analytic mantel jsd scale ...]
 
 Run it on an idle machine. rsatoolbox and transformer_lens are optional, and are reported as not run
 if missing.
@@ -18,8 +18,10 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +32,15 @@ from scipy.stats import spearmanr
 import pga_nbdev as pga
 from pga_nbdev.core.arrays import Array
 from pga_nbdev.core.machine import core_count, in_threads
+from pga_nbdev.core.options import Options
 from pga_nbdev.method.correction import correct
 from pga_nbdev.method.nulls import null_bases
 from pga_nbdev.method.rho import cosine_strips, unit_rows
 from pga_nbdev.models.cache import cache_root
+from pga_nbdev.texts.sources import read_texts
 
 MODEL = "EleutherAI/pythia-160m"
+PGA = [sys.executable, "-c", "from pga_nbdev.cli.commands import main; main()"]
 
 
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
@@ -63,6 +68,73 @@ def cloud(layers: int, n: int, width: int = 1024) -> Array:
     """Gaussian states whose variances fall as 1/i."""
     scale = np.arange(1, width + 1, dtype=np.float32) ** -0.5
     return np.random.default_rng(0).standard_normal((layers, n, width), np.float32) * scale
+
+
+def plain_recipe(texts: list[str], n: int, tokens: int) -> dict[str, float]:
+    "The seconds of each step for n contexts. The two long ones are scaled up from a part."
+    start = time.perf_counter()
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    torch.set_grad_enabled(False)
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer.pad_token = tokenizer.eos_token
+    cut = tokenizer(texts, truncation=True, max_length=tokens, padding=True, return_tensors="pt")
+    unembedding = model.get_output_embeddings().weight.numpy()
+    np.linalg.eigh(unembedding.T @ unembedding)
+    bases = null_bases(768, 100)
+    times = {"imports, loading, tokenising and the subspaces": time.perf_counter() - start}
+
+    def forward(first: int) -> None:
+        batch = {name: rows[first : first + 8] for name, rows in cut.items()}
+        model(**batch, output_hidden_states=True, use_cache=False)
+
+    forward(0)  # the first batch is slower, and is left out
+    seconds = timed(lambda: [forward(first) for first in (8, 16, 24)])[0]
+    times[f"transformers (24 of {n:,} contexts, scaled up)"] = seconds * n / 24
+    seconds, layer = timed(lambda: correct(cloud(1, n, 768)[0]))
+    once, full = timed(lambda: pdist(layer, "cosine"))
+    each = timed(lambda: [spearmanr(full, pdist(layer @ some, "cosine")) for some in bases[:20]])[0]
+    times["SciPy (20 of 1,313 subspaces, scaled up)"] = 13 * (seconds + once + each * 101 / 20)
+    return times
+
+
+def command(arguments: argparse.Namespace) -> None:
+    """From `pga measure` to its table: Pythia-160M, contexts of 128 tokens, nothing cached"""
+    n, tokens = arguments.states, 128
+    line = [*PGA, "measure", MODEL, "--texts", arguments.texts, "-n", str(n), "--per-text", "8"]
+    line += ["--min-tokens", str(tokens), "--max-tokens", str(tokens)]
+    with tempfile.TemporaryDirectory() as folder:
+        empty = os.environ | {"PGA_CACHE": f"{folder}/pga", "NUMBA_CACHE_DIR": f"{folder}/numba"}
+        run = partial(subprocess.run, line, env=empty, stdout=subprocess.PIPE, check=True)
+        ours, done = timed(run)
+        print(f"  {done.stdout.decode().splitlines()[1]}")
+        report("ours, --per-text 8, compiling included", ours)
+        report("the same command again", timed(run)[0], ours)
+    texts = list(islice(read_texts(arguments.texts), n))
+    with new_process() as pool:
+        times = pool.submit(plain_recipe, texts, n, tokens).result()
+    report("the plain recipe, one position a text", sum(times.values()), ours)
+    for step, seconds in times.items():
+        report(f"  {step}", seconds)
+
+
+def robust(arguments: argparse.Namespace) -> None:
+    """What z_robust adds to scoring Pythia-160M's states under the default null, best of 2"""
+    from pga_nbdev.studies.robust import Robust, score_beside
+    from pga_nbdev.studies.sample import Sample
+
+    cut = {"max_tokens": arguments.max_tokens, "per_text": arguments.per_text}
+    states = pga.extract(MODEL, arguments.texts, n=arguments.states, **cut)
+    sample = Sample.of(states, Options())
+    outlying = len(Robust.of(sample).kept)  # this also finds both readouts
+    score_beside(sample.varied(layers=[1]), None)  # and this compiles the kernel
+    both = (lambda: score_beside(sample, None), lambda: score_beside(sample, Robust.of(sample)))
+    without, beside = np.min([[timed(work)[0] for work in both] for _ in range(2)], axis=0)
+    report("z alone", without)
+    more = f"{beside / without - 1:+.0%}; {outlying} of {len(sample.layers)} layers have outliers"
+    report("z and z_robust", beside, without, more)
 
 
 def scoring(arguments: argparse.Namespace) -> None:
@@ -158,9 +230,13 @@ def _with_peak(work: Callable[..., float], *arguments: Any) -> tuple[float, floa
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def alone(work: Callable[..., float], *arguments: Any) -> tuple[float, float]:
     """The seconds that `work` reports, and its peak memory in GB, in a new process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with new_process() as pool:
         return pool.submit(_with_peak, work, *arguments).result()
 
 
@@ -212,7 +288,6 @@ def extraction(arguments: argparse.Namespace) -> None:
     import torch
     from transformers import AutoModelForCausalLM
 
-    from pga_nbdev.core.options import Options
     from pga_nbdev.models.model import Model
     from pga_nbdev.models.states import contexts_for, read_states
 
@@ -279,36 +354,18 @@ def extraction(arguments: argparse.Namespace) -> None:
     )
 
 
-def startup(arguments: argparse.Namespace) -> None:
-    """Whole commands, best of 3. The first `pga measure` fills the cache, if need be."""
-    program = [sys.executable, "-c", "from pga_nbdev.cli.commands import main; main()"]
-    commands = {
+def startup(_: argparse.Namespace) -> None:
+    """Whole commands, best of 3"""
+    lines = {
         "import pga_nbdev": [sys.executable, "-c", "import pga_nbdev"],
-        "pga --help": [*program, "--help"],
-        "pga measure, Pythia-160M, n = 1000, states cached": [
-            *program,
-            "measure",
-            MODEL,
-            "--texts",
-            arguments.texts,
-        ],
+        "pga --help": [*PGA, "--help"],
     }
-    with tempfile.TemporaryFile() as log:
-        for name, command in commands.items():
-            report(
-                name,
-                timed(
-                    lambda command=command: subprocess.run(
-                        command, stdout=log, stderr=log, check=True
-                    ),
-                    3,
-                )[0],
-            )
+    for name, line in lines.items():
+        report(name, timed(partial(subprocess.run, line, capture_output=True, check=True), 3)[0])
 
 
 def studies(arguments: argparse.Namespace) -> None:
     """Whole commands at n = 1000 and 32 tokens, with the model work cached. Clears resamples."""
-    program = [sys.executable, "-c", "from pga_nbdev.cli.commands import main; main()"]
     shared = ["--texts", arguments.texts, "--max-tokens", "32"]
     commands = {
         "diagnose": ["diagnose", MODEL, *shared],
@@ -316,7 +373,7 @@ def studies(arguments: argparse.Namespace) -> None:
     }
 
     def run(*more: str) -> None:
-        subprocess.run([*program, *more], capture_output=True, check=True)
+        subprocess.run([*PGA, *more], capture_output=True, check=True)
 
     for name in arguments.commands:
         command = commands[name]
@@ -333,15 +390,14 @@ def studies(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {
-        part.__name__: part
-        for part in (scoring, analytic, mantel, jsd, scale, extraction, startup, studies)
-    }
+    every = (command, robust, scoring, analytic, mantel, jsd, scale, extraction, startup, studies)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="by default, all")
-    parser.add_argument(
-        "--texts", default="openwebtext", help="for extraction, startup and studies"
-    )
+    parser.add_argument("--texts", default="openwebtext", help="for the parts that run a model")
+    parser.add_argument("--states", type=int, default=1000, help="for command and robust")
+    parser.add_argument("--max-tokens", type=int, default=128, help="for robust")
+    parser.add_argument("--per-text", type=int, default=8, help="likewise")
     parser.add_argument("--nulls", nargs="+", default=["analytic", "uniform"], help="for studies")
     parser.add_argument("--commands", nargs="+", default=["diagnose", "compare"], help="likewise")
     parser.add_argument("--contexts", type=int, default=24, help="for extraction")
