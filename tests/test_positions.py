@@ -1,15 +1,24 @@
 """Several positions a text, means and positions by token, against plain transformers."""
 
+import inspect
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from helpers import passages, tiny_model, tiny_tokenizer
+from helpers import passages, save_model, tiny_model, tiny_tokenizer
+from scipy.spatial.distance import pdist
+from scipy.stats import sem
 
 import pga_nbdev as pga
+from pga_nbdev.analyses.ablate import mean_intervals
+from pga_nbdev.analyses.intervene import standard_error
+from pga_nbdev.analyses.mantel import mantel_test
+from pga_nbdev.core.options import Options
+from pga_nbdev.studies.sample import Sample
 
 TEXTS = passages(40)
 SHORT = {"min_tokens": 8, "max_tokens": 32}
@@ -155,3 +164,85 @@ def test_each_choice_of_positions_is_remembered_apart(folder, tmp_path):
 def test_what_has_no_meaning_is_refused(options, cause):
     with pytest.raises(pga.PGAError, match=cause):
         pga.measure("never/loaded", **options)
+
+
+@pytest.fixture
+def several(folder):
+    return pga.extract(folder, TEXTS, per_text=4, n=46, **SHORT)
+
+
+def test_compare_and_the_fisher_readout_follow(folder, other_folder, several, tmp_path):
+    scoring = {"k": 4, "n_null": 3, "n": 46, "per_text": 4, **SHORT}
+    found = pga.compare(folder, other_folder, TEXTS, **scoring)
+    np.testing.assert_allclose(found.a.table.z, pga.measure(several, k=4, n_null=3).table.z)
+    smaller = save_model(tmp_path / "smaller", vocab=280)
+    with pytest.raises(pga.PGAError, match="tokenizers differ, so per_text"):
+        pga.compare(folder, smaller, TEXTS, **scoring)
+    pga.compare(folder, smaller, TEXTS, **scoring | {"per_text": 1, "n": 20}, position="mean")
+    whole = several.select(list(several.contexts.longest().values()))
+    options = Options(k=4, readout="fisher", fisher_n=5)
+    np.testing.assert_array_equal(*(Sample.of(x, options).bases() for x in (several, whole)))
+
+
+def test_a_probe_cannot_learn_a_label_from_the_same_text(several):
+    rng = np.random.default_rng(0)
+    texts = several.text_index
+    hidden = rng.normal(size=(4, 12, 32))[:, texts] + 0.01 * rng.normal(size=(4, 46, 32))
+    table = pga.probe(replace(several, hidden=hidden), labels=texts % 2, folds=3)
+    assert table.accuracy.mean() < 0.8  # rows dealt singly give 1
+
+
+def test_labels_follow_their_texts_from_across_the_source(folder):
+    table = pga.probe(folder, TEXTS, labels=["a"] * 20 + ["b"] * 20, per_text=4, n=80, **SHORT)
+    counts = table.attrs["classes"]
+    assert counts["a"] + counts["b"] == 80 and counts["a"] % 4 == 0 and min(counts.values()) > 20
+
+
+def test_mantel_is_not_fooled_by_what_a_text_shares():
+    rng = np.random.default_rng(0)
+    texts = np.repeat(range(12), [4] * 9 + [2] * 3)
+    found = []
+    for _ in range(40):
+        a, b = (pdist(rng.normal(size=(12, 30))[texts]) for _ in range(2))
+        found.append([mantel_test(a, b, 99, texts=each)[1] for each in (texts, None)])
+    whole, parted = (np.array(found) <= 0.05).mean(0)
+    assert whole <= 0.15 and parted > 0.4
+
+
+def test_copies_within_a_text_do_not_narrow_an_interval():
+    draws = np.random.default_rng(0).lognormal(size=(30, 2))
+    found = {"kl": draws, "agreement": draws > 1, "entropy_change": draws}
+    copied = {name: values.repeat(4, axis=0) for name, values in found.items()}
+    texts = np.repeat(range(30), 4)
+    np.testing.assert_allclose(mean_intervals(copied, texts), mean_intervals(found))
+    np.testing.assert_allclose(standard_error(draws, np.arange(30)), sem(draws))
+
+
+def test_edits_take_whole_texts(several):
+    once = several.select(range(3, 46, 4))
+    thrice = once.select(np.repeat(range(11), 3))
+    for call in (
+        lambda states: pga.intervene(states, k=4),
+        lambda states: pga.intervene(states, k=4, experiment="displacement", layers=[1]).query(
+            "arm in ('target', 'decoy')"
+        ),
+        lambda states: pga.ablate(states, layer=1, components=1),
+    ):
+        ours, wanted = (call(states).select_dtypes("number") for states in (thrice, once))
+        np.testing.assert_allclose(ours, wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["lens", "intervene", "ablate"])
+def test_a_mean_predicts_nothing(name, folder):
+    own = {"layer": 1, "components": 1} if name == "ablate" else {}
+    means = pga.extract(folder, IDS, position="mean", min_tokens=2)
+    for source, options in (("never/loaded", {"position": "mean"}), (means, {})):
+        with pytest.raises(pga.PGAError, match="mean over positions"):
+            getattr(pga, name)(source, **own, **options)
+
+
+def test_the_flags(folder, pga_command):
+    flags = ["--per-text", "3", "--where", "words", "-n", "12", "--max-tokens", "32", "-k", "4"]
+    status, printed, _ = pga_command("mantel", folder, *flags, "--format", "json")
+    assert status == 0 and json.loads(printed)["settings"]["where"] == "words"
+    assert {"tokenizer", "basis", "unembedding"} <= set(inspect.signature(pga.mantel).parameters)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['stream_at', 'removal_edits', 'rotation_edits', 'mean_intervals', 'edit_effects', 'subspaces', 'Ablation', 'ablate']
 
-# %% ../../nbs/analyses/09_ablate.ipynb #5d84ece0
+# %% ../../nbs/analyses/09_ablate.ipynb #a975fe7a
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from .analysis import Analysis, setting
-from .intervene import patch_each
+from .intervene import patch_each, standard_error
 from ..core.arrays import Array, as_array
 from ..core.errors import PGAError
 from ..core.options import SCORING, parse_layers, takes_options, whole_number
@@ -64,28 +64,37 @@ def rotation_edits(stream: Array, components: Array, readout: Array, seed: int) 
         "elsewhere": scores @ (outside - components.T),
     }
 
-# %% ../../nbs/analyses/09_ablate.ipynb #fa52ad41
+# %% ../../nbs/analyses/09_ablate.ipynb #0dfedbe7
 _UNSEEN = 2.2  # chosen so that coverage is 92-99% at n = 50, from light tails to Pareto's
 
 
-def _log_limit(values: Array, side: int) -> Array:
+def _log_limit(values: Array, texts: Array, side: int) -> Array:
     "One end of the 95% t interval for the logarithm of each column's mean."
-    mean, n = values.mean(0), len(values)
-    spread = values.std(0, ddof=1) / n**0.5 / np.where(mean > 0, mean, 1)
-    return np.asarray(mean * np.exp(side * stdtrit(n - 1, 0.975) * spread))
+    mean = values.mean(0)
+    spread = standard_error(values, texts) / np.where(mean > 0, mean, 1)
+    return np.asarray(mean * np.exp(side * stdtrit(len(set(texts)) - 1, 0.975) * spread))
 
 
-def mean_intervals(found: Mapping[str, Array]) -> pd.DataFrame:
+def _upper_limit(values: Array, texts: Array) -> Array:
+    size = round(len(texts) / len(set(texts)))
+    unseen = _UNSEEN * pd.DataFrame(values).groupby(texts).sum().max().to_numpy() / size
+    return _log_limit(np.vstack([values, *[unseen] * size]), np.append(texts, [-1] * size), 1)
+
+# %% ../../nbs/analyses/09_ablate.ipynb #449f3d1f
+def mean_intervals(found: Mapping[str, Array], texts: Array | None = None) -> pd.DataFrame:
     "A row per arm, from the `kl`, `agreement` and `entropy_change` of each context and arm."
-    n = len(found["kl"])
-    t = stdtrit(n - 1, 0.975)
+    texts = np.arange(len(found["kl"])) if texts is None else texts
+    if (count := len(set(texts))) < 2:
+        raise PGAError("An interval needs the states of two texts or more. Raise -n.")
+    t = stdtrit(count - 1, 0.975)
     kl, share, entropy = (found[name].mean(0) for name in ("kl", "agreement", "entropy_change"))
-    with_unseen = np.vstack([found["kl"], _UNSEEN * found["kl"].max(0)])
+    variance = standard_error(found["agreement"], texts) ** 2 * (count - 1) / count
+    n = (share * (1 - share) / variance.clip(1e-30)).clip(count, len(texts))
     middle = (share + t**2 / (2 * n)) / (1 + t**2 / n)
     half = t * np.sqrt(share * (1 - share) / n + t**2 / (4 * n**2)) / (1 + t**2 / n)
-    margin = t * found["entropy_change"].std(0, ddof=1) / n**0.5
+    margin = t * standard_error(found["entropy_change"], texts)
     columns = {
-        "kl": (kl, _log_limit(found["kl"], -1), _log_limit(with_unseen, 1)),
+        "kl": (kl, _log_limit(found["kl"], texts, -1), _upper_limit(found["kl"], texts)),
         "agreement": (share, np.clip(middle - half, 0, share), np.clip(middle + half, share, 1)),
         "entropy_change": (entropy, entropy - margin, entropy + margin),
     }
@@ -94,7 +103,7 @@ def mean_intervals(found: Mapping[str, Array]) -> pd.DataFrame:
         table |= {name: mean, f"{name}_low": low, f"{name}_high": high}
     return pd.DataFrame(table)
 
-# %% ../../nbs/analyses/09_ablate.ipynb #4bf861af
+# %% ../../nbs/analyses/09_ablate.ipynb #7e8b9f9c
 def _changes(_: int, log_probs: Array) -> Rows:
     "What each arm changes in one context's prediction, which is the first row."
     kl = (log_probs[0] - log_probs[1:]) @ np.exp(log_probs[0], dtype=np.float64)
@@ -121,7 +130,8 @@ def edit_effects(
         return head.normalise(edited) if layers is None else edited
 
     key = ("edits", layer, *(hashlib.sha256(edit.data).hexdigest() for edit in arms))
-    table = mean_intervals(patch_each(states, key, layers, patches, _changes, count))
+    found = patch_each(states, key, layers, patches, _changes, count)
+    table = mean_intervals(found, states.text_index[:count])
     table.insert(0, "arm", list(edits))
     return table.assign(edit_norm=[np.linalg.norm(edit, axis=1).mean(dtype=float) for edit in arms])
 
@@ -167,18 +177,19 @@ def subspaces(stream: Array, basis: Array | None, numbers: list[int]) -> tuple[A
     directions = principal_directions(stream, numbers[-1] + len(numbers))
     return directions[:, np.array(numbers) - 1], directions[:, numbers[-1] :]
 
-# %% ../../nbs/analyses/09_ablate.ipynb #5061f318
+# %% ../../nbs/analyses/09_ablate.ipynb #1be73a6d
 @dataclass(frozen=True, eq=False)
 class Ablation(Analysis):
     uses = ("basis",)
     lacks = SCORING
+    predicts = True
     layer: int = setting("Edit the stream that leaves this layer. 0 is the embedding.", "Ablation")
     components: str | int | Iterable[int] | None = setting(
         "Principal components to remove, from 1, such as 2-3. Or give --basis.", "Ablation"
     )
 
     def run(self, model: Any, texts: Any, given: Given) -> Table:
-        used = self.used(given)
+        used = self.used(model, given)
         basis = used.pop("basis", None)
         if (basis is None) == (self.components is None):
             raise PGAError(
@@ -202,8 +213,8 @@ class Ablation(Analysis):
         lines = [f"{run['model']}, layer {layer}, without {what}", describe_run(run)]
         return Table(rows, run, "\n".join(lines), "arms", "; ".join(lines))
 
-# %% ../../nbs/analyses/09_ablate.ipynb #350e7746
-@takes_options(without=SCORING)
+# %% ../../nbs/analyses/09_ablate.ipynb #925b24e8
+@takes_options("tokenizer", without=SCORING)
 def ablate(
     model: Any,
     texts: Texts = "builtin",

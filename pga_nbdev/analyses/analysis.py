@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Analysis', 'setting']
 
-# %% ../../nbs/analyses/01_analysis.ipynb #2cbe0d0c
+# %% ../../nbs/analyses/01_analysis.ipynb #d4a2bd32
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
@@ -14,18 +14,20 @@ import pandas as pd
 
 from ..core.errors import PGAError
 from ..core.options import SCORING, Options
+from ..models.states import States
 from ..results.result import Table
 from ..results.run import describe_run
 from ..results.store import FORMAT_VERSION
 from ..studies.sample import Given, Sample, open_sample
 
-# %% ../../nbs/analyses/01_analysis.ipynb #ecaaedd2
+# %% ../../nbs/analyses/01_analysis.ipynb #b05ebfd3
 @dataclass(frozen=True, eq=False)
 class Analysis:
     "A question about a sample's layers. It is named after its class."
 
     uses: ClassVar[tuple[str, ...]] = ("layers",)
     lacks: ClassVar[Sequence[str]] = ()  # options that it does not even accept
+    predicts: ClassVar[bool] = False
 
     def rows(self, sample: Sample) -> pd.DataFrame:
         "The answer, with a `layer` column."
@@ -33,7 +35,7 @@ class Analysis:
 
     def run(self, model: Any, texts: Any, given: Given) -> Table:
         "The answer for a model or its states, with the record of the run."
-        sample = open_sample(model, texts, self.used(given))
+        sample = open_sample(model, texts, self.used(model, given))
         return self.table(self.rows(sample), self.record(sample, given))
 
     @classmethod
@@ -44,8 +46,14 @@ class Analysis:
     def unused(cls) -> list[str]:
         return [name for name in (*SCORING, "basis") if name not in cls.uses]
 
-    def used(self, given: Given) -> dict[str, Any]:
+    def used(self, model: Any, given: Given) -> dict[str, Any]:
         "The caller's keywords, less those that have no bearing."
+        made = vars(model.origin.options) if isinstance(model, States) else given
+        if self.predicts and made.get("position") == "mean":
+            raise PGAError(
+                f"{self.name()} follows a state to its prediction, and a mean over positions has "
+                "none. Use another position."
+            )
         refused = [name for name in _changed(given, self.unused()) if name in ("site", "basis")]
         if refused := [name for name in self.lacks if name in given] or refused:
             raise PGAError(f"{self.name()} takes no {', '.join(refused)}. Leave it out.")

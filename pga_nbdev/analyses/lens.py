@@ -94,15 +94,16 @@ def behaviour_table(states: States, ccr: int = 1) -> pd.DataFrame:
         pd.DataFrame(scores, columns=["jsd_pga", "jsd_pga_partial"])
     )
 
-# %% ../../nbs/analyses/04_lens.ipynb #4aed4302
+# %% ../../nbs/analyses/04_lens.ipynb #49d013fa
 class Lens(Analysis):
     uses = ("layers", "ccr")
+    predicts = True
 
     def rows(self, sample: Sample) -> pd.DataFrame:
         return behaviour_table(sample.states, sample.options.ccr).iloc[sample.layers]
 
 
-@takes_options()
+@takes_options("tokenizer")
 def lens(model: Any, texts: Texts = "builtin", **options: Any) -> pd.DataFrame:
     """The logit lens: how near is each layer to the final prediction?
 

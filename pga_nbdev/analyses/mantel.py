@@ -55,9 +55,26 @@ def permuted_rhos(a: Array, b: Array, orders: Array, device: str = "cpu") -> Arr
     found = in_threads(lambda block: _permuted_products(matrix, other, block), blocks)
     return np.concatenate(found)
 
-# %% ../../nbs/analyses/05_mantel.ipynb #3659d1f5
+# %% ../../nbs/analyses/05_mantel.ipynb #5a7d6aed
+def _orders(texts: Array, permutations: int, seed: int) -> Array:
+    "The rows in their real order, and then in each shuffle."
+    rng = np.random.default_rng(seed)
+    orders = np.tile(np.arange(len(texts), dtype=np.uint32), (permutations + 1, 1))
+    rows = list(pd.Series(texts).groupby(texts).indices.values())
+    for size in sorted(set(map(len, rows))):
+        alike = np.array([own for own in rows if len(own) == size], np.uint32)
+        places = np.tile(np.arange(len(alike), dtype=np.uint32), (permutations, 1))
+        orders[1:, alike] = alike[rng.permuted(places, axis=1, out=places)]
+    return orders
+
+
 def mantel_test(
-    a: Array, b: Array, permutations: int = 1000, seed: int = 0, device: str = "cpu"
+    a: Array,
+    b: Array,
+    permutations: int = 1000,
+    seed: int = 0,
+    device: str = "cpu",
+    texts: Array | None = None,
 ) -> tuple[float, float]:
     "Spearman's rho of two distance vectors in `pdist` order, and its two-sided p."
     if a.shape != b.shape or a.ndim != 1:
@@ -65,12 +82,11 @@ def mantel_test(
             "The Mantel test takes two distance vectors of one length, "
             f"not shapes {a.shape} and {b.shape}."
         )
-    orders = np.tile(np.arange(num_obs_y(a), dtype=np.uint32), (permutations + 1, 1))
-    np.random.default_rng(seed).permuted(orders[1:], axis=1, out=orders[1:])
+    orders = _orders(np.arange(num_obs_y(a)) if texts is None else texts, permutations, seed)
     rho, *draws = permuted_rhos(a, b, orders, device)
     return float(rho), float((1 + (np.abs(draws) >= abs(rho) - 1e-7).sum()) / (permutations + 1))
 
-# %% ../../nbs/analyses/05_mantel.ipynb #286d4073
+# %% ../../nbs/analyses/05_mantel.ipynb #3a14255c
 _MOST_PERMUTATIONS = 100_000
 
 
@@ -86,7 +102,7 @@ class Mantel(Analysis):
     def rows(self, sample: Sample) -> pd.DataFrame:
         options, bases = sample.options, sample.bases()
         random = null_bases(bases.shape[1], options.k, 1, options.seed)[0]
-        how = (self.permutations, options.seed, sample.device)
+        how = (self.permutations, options.seed, sample.device, sample.states.text_index)
         rows = []
         for layer, states in zip(sample.layers, sample.chosen(), strict=True):
             try:
@@ -101,8 +117,8 @@ class Mantel(Analysis):
             rows.append((layer, *readout, *chance))
         return pd.DataFrame(rows, columns=["layer", "rho", "p", "random_rho", "random_p"])
 
-# %% ../../nbs/analyses/05_mantel.ipynb #1839365f
-@takes_options()
+# %% ../../nbs/analyses/05_mantel.ipynb #e994aebc
+@takes_options("tokenizer", "basis", "unembedding")
 def mantel(
     model: Any, texts: Texts = "builtin", *, permutations: int = 1000, **options: Any
 ) -> pd.DataFrame:

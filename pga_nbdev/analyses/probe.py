@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['probe_accuracy', 'Probe', 'probe']
 
-# %% ../../nbs/analyses/06_probe.ipynb #cd333666
+# %% ../../nbs/analyses/06_probe.ipynb #0cf8feaa
 import os
 import random
 import re
@@ -19,6 +19,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from .analysis import Analysis, setting
 from .spectral import copies
@@ -40,7 +42,7 @@ from pga_nbdev.texts.sources import (
     read_texts,
 )
 
-# %% ../../nbs/analyses/06_probe.ipynb #6d56e75c
+# %% ../../nbs/analyses/06_probe.ipynb #1ad88111
 def _check_classes(labels: Array, groups: Array, folds: int) -> None:
     counts = Counter(label for label, _ in set(zip(labels.tolist(), groups, strict=True)))
     if len(counts) < 2 or min(counts.values()) < folds:
@@ -49,7 +51,7 @@ def _check_classes(labels: Array, groups: Array, folds: int) -> None:
             for name in sorted(counts, key=lambda name: (counts[name], name))[:3]
         )
         raise PGAError(
-            f"A probe needs two classes or more, with {folds} different contexts in each. These "
+            f"A probe needs two classes or more, with {folds} different texts in each. These "
             f"{len(labels):,} contexts have {len(counts):,}, of which {rarest or 'none is known'}. "
             "Raise -n, lower --folds, or leave the rare classes out."
         )
@@ -87,15 +89,20 @@ def probe_accuracy(
     table = {"layer": range(len(found)), "accuracy": found.mean(1), "accuracy_se": error}
     return pd.DataFrame(table)
 
-# %% ../../nbs/analyses/06_probe.ipynb #b7318170
-def _equal_contexts(contexts: Contexts) -> Array:
-    first: dict[tuple[int, ...], int] = {}
-    return np.array([first.setdefault(tuple(ids), row) for row, ids in enumerate(contexts.ids)])
+# %% ../../nbs/analyses/06_probe.ipynb #58410335
+def _related(contexts: Contexts) -> Array:
+    "A group for each row, which it shares with those of its text and with their equals."
+    first: dict[int | tuple[int, ...], int] = {}
+    n = len(contexts)
+    keys = zip(contexts.text_index, map(tuple, contexts.ids), strict=True)
+    fellows = [first.setdefault(key, row) for row, both in enumerate(keys) for key in both]
+    links = coo_array((np.ones(2 * n), (np.repeat(range(n), 2), fellows)), (n, n))
+    return np.asarray(connected_components(links, directed=False)[1])
 
 
 def _groups(states: States) -> Array:
     if all(states.contexts.ids):
-        return _equal_contexts(states.contexts)
+        return _related(states.contexts)
     by_layer = np.array(in_threads(copies, states.hidden))
     return np.unique(by_layer, axis=1, return_inverse=True)[1].ravel()
 
@@ -205,7 +212,7 @@ def _drawn(model: Model, texts: Any, labels: Any, classes: _Classes) -> Contexts
     remark = f"The contexts are drawn from the stream's first {most:,} texts."
     return replace(contexts, notes=(*contexts.notes, remark))
 
-# %% ../../nbs/analyses/06_probe.ipynb #fdcc28f2
+# %% ../../nbs/analyses/06_probe.ipynb #c5871a36
 @dataclass(frozen=True, eq=False)
 class Probe(Analysis):
     uses = ("layers", "site")
@@ -217,7 +224,7 @@ class Probe(Analysis):
     def run(self, model: Any, texts: Any, given: Given) -> Table:
         require("sklearn", "paper")
         folds = whole_number("folds", self.folds, 2)
-        used, classes = self.used(given), _Classes()
+        used, classes = self.used(model, given), _Classes()
         source = source_of(model, texts, used)
         if isinstance(source, States):
             used.pop("unembedding", None)
@@ -225,7 +232,7 @@ class Probe(Analysis):
         else:
             contexts = _drawn(source, texts, self.labels, classes)
             names = classes.of(contexts.text_index)
-            _check_classes(names, _equal_contexts(contexts), folds)
+            _check_classes(names, _related(contexts), folds)
             sample = Sample.on(source, contexts)
         groups = _groups(sample.states)
         rows = probe_accuracy(sample.chosen(), names, folds, sample.options.seed, groups)
@@ -241,8 +248,8 @@ class Probe(Analysis):
         run["notes"].append(f"The classes are {listed}.")
         return self.table(rows, run)
 
-# %% ../../nbs/analyses/06_probe.ipynb #60e42835
-@takes_options()
+# %% ../../nbs/analyses/06_probe.ipynb #78604e32
+@takes_options("tokenizer")
 def probe(
     model: Any, texts: Texts = "builtin", *, labels: Any, folds: int = 5, **options: Any
 ) -> pd.DataFrame:

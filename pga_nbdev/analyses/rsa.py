@@ -72,7 +72,7 @@ def cross_model_rsa(
     pairs = pairs or pair_layers(len(hidden[0]) - 1, len(hidden[1]) - 1)
     return pd.DataFrame(filter(None, in_threads(row, pairs)))
 
-# %% ../../nbs/analyses/07_rsa.ipynb #bcaff655
+# %% ../../nbs/analyses/07_rsa.ipynb #24755e94
 class Rsa(Analysis):
     uses = ("layers", "site", "ccr", "k", "readout", "n_null")
 
@@ -84,7 +84,7 @@ class Rsa(Analysis):
             )
         if given.get("readout") == "fisher":
             raise PGAError("The Fisher readout differs by layer, and rsa needs one for all.")
-        used = self.used(given)
+        used = self.used(model, given)
         a, b = open_pair(model, used.pop("b"), texts, used)
         hidden = [side.every_layer() for side in (a, b)]
         readouts = [side.readout.spectrum(side.states).top(side.options.k) for side in (a, b)]
@@ -95,8 +95,8 @@ class Rsa(Analysis):
         run["notes"] += [f"B: {remark}" for remark in of_b]
         return self.table(rows.rename(columns={"layer_a": "layer"}), run)
 
-# %% ../../nbs/analyses/07_rsa.ipynb #e44cec65
-@takes_options()
+# %% ../../nbs/analyses/07_rsa.ipynb #e86c8104
+@takes_options("tokenizer", "unembedding", "unembedding_b")
 def rsa(
     a: Any,
     b: Any,

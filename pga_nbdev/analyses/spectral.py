@@ -134,7 +134,7 @@ def spectral_table(hidden: Sequence[Array] | Array, ccr: int = 1) -> pd.DataFram
 
     return pd.DataFrame([row for layer in in_threads(rows, range(len(hidden))) for row in layer])
 
-# %% ../../nbs/analyses/02_spectral.ipynb #b25f19fd
+# %% ../../nbs/analyses/02_spectral.ipynb #0bd83b3a
 class Spectral(Analysis):
     uses = ("layers", "site", "ccr")
 
@@ -143,7 +143,7 @@ class Spectral(Analysis):
         return table.assign(layer=np.take(sample.layers, table.layer)) if len(table) else table
 
 
-@takes_options()
+@takes_options("tokenizer")
 def spectral(model: Any, texts: Texts = "builtin", **options: Any) -> pd.DataFrame:
     """The shape of each layer's states: ranks, isotropy and intrinsic dimension.
 

@@ -115,7 +115,7 @@ def track(
         raise PGAError("track takes one run: the folder that holds its checkpoints, or a hub id.")
     return pga.track(model, revisions=revisions and revisions + (more or []), **given)
 
-# %% ../../nbs/cli/02_commands.ipynb #b4e9cf8c
+# %% ../../nbs/cli/02_commands.ipynb #ec5d0b50
 _ARGUMENTS = {
     "model": _Model,
     "a": _Model,
@@ -128,7 +128,7 @@ _ARGUMENTS = {
 def _command_for(function: Any, analysis: "type[Analysis]") -> Command:
     "A command that takes the function's own arguments, and gives the analysis's table."
     settings = {each.name: each.metadata for each in fields(analysis)}
-    shared = {*SHARED, *vars(Options())}
+    shared = {*SHARED, *vars(Options()), "unembedding", "unembedding_b"}
     own = [
         each.replace(annotation=_ARGUMENTS[name])
         if name in _ARGUMENTS

@@ -316,21 +316,31 @@ def _check_sizes(options: Options, n: int, width: int) -> None:
             f"{_MAX_NULL_BYTES // 10**9} GB. Use {fitting:,} at most."
         )
 
-# %% ../../nbs/core/03_options.ipynb #cdd71871
+# %% ../../nbs/core/03_options.ipynb #8bba84cd
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def takes_options(without: Iterable[str] = ()) -> Callable[[_Function], _Function]:
-    "Show every option but those in `without` as a keyword of the decorated function."
+_GIVEN = {
+    "tokenizer": "A hub id, a folder or a tokenizer, if not the model's own.",
+    "basis": "A subspace, (d, k) or (layers, d, k), in the readout's place.",
+    "unembedding": "The matrix (vocab, d), if the states are an array.",
+    "unembedding_b": "The same for B.",
+}
+
+
+def takes_options(*also: str, without: Iterable[str] = ()) -> Callable[[_Function], _Function]:
+    "Show `also`, and every option but those in `without`, as keywords of the decorated function."
 
     def decorate(function: _Function) -> _Function:
         signature = inspect.signature(function)
         own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
         options = [o for o in fields(Options) if o.name not in {*without, *signature.parameters}]
         keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-        keywords = [keyword(o.name, default=o.default, annotation=o.type) for o in options]
+        keywords = [keyword(name, default=None, annotation=Any) for name in also]
+        keywords += [keyword(o.name, default=o.default, annotation=o.type) for o in options]
         vars(function)["__signature__"] = signature.replace(parameters=own + keywords)
-        lines = [f"- `{option.name}`: {option.metadata['help']}" for option in options]
+        lines = [f"- `{name}`: {_GIVEN[name]}" for name in also]
+        lines += [f"- `{option.name}`: {option.metadata['help']}" for option in options]
         function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", "", *lines])
         return function
 
