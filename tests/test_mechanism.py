@@ -127,7 +127,7 @@ def test_diagnose_names_the_planted_writer_and_saves_its_components(tmp_path, pa
     states, direction = pga.extract(model, ids, **TOKENS), found.directions[2][:, 0]
     scores, shares = (
         states.hidden[2] @ direction,
-        found.attribution.query("component == 2").set_index(["writer", "block"]),
+        found.attribution.query("layer == 2 and component == 2").set_index(["writer", "block"]),
     )
     assert shares.share.sum() == pytest.approx(1) and len(shares) == 5
     for writer, name in (("attn", "attention"), ("mlp", "mlp")):
@@ -145,8 +145,9 @@ def test_diagnose_names_the_planted_writer_and_saves_its_components(tmp_path, pa
         for values in (entropy, list(map(len, ids)), frequency)
     ]
     assert found.components.filter(like="rho_").iloc[0].tolist() == pytest.approx(wanted, abs=2e-3)
+    of_layer = found.components.query("layer == 2")
     saved = np.load(found.save(tmp_path) / "components_layer2.npy")
-    by_number = pga.ablate(states, layer=2, components=found.components.component.tolist())
+    by_number = pga.ablate(states, layer=2, components=of_layer.component.tolist())
     assert pga.ablate(states, layer=2, basis=saved).kl[0] == pytest.approx(
         by_number.kl[0], rel=1e-4
     )

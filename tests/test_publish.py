@@ -376,7 +376,8 @@ def test_the_opening_follows_the_tables(diagnosis):
 
 
 def test_a_low_layer_0_is_neither_shaded_nor_called_masked(diagnosis):
-    low = replace(diagnosis.profile, table=diagnosis.profile.table.assign(z=[-9.0, 5, 5, 5]))
+    z = [-9.0, 5, 5, 5]
+    low = replace(diagnosis.profile, table=diagnosis.profile.table.assign(z=z, z_robust=z))
     assert not low.plot().patches
     answer = replace(diagnosis, profile=low).explain()["Which layers are masked?"]
-    assert answer.startswith("None") and "Layer 0 is below −3, but not inner" in answer
+    assert answer.startswith("None") and "Layer 0 is as low, but not inner" in answer

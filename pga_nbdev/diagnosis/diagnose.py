@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['diagnose', 'Diagnosis']
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #26c3384e
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #0731139a
 import io
 import json
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,19 +27,24 @@ from ..core.options import Options, takes_options
 from pga_nbdev.diagnosis.causes import (
     TABLES,
     Culprits,
+    artefacts,
     describe_cause,
     draw_writers,
     empty_table,
     find_causes,
+    low_layers,
     responsible,
     score_bands,
+    to_search,
     writers_size,
 )
 from pga_nbdev.diagnosis.controls import (
     AS_MEASURED,
     CAUSE,
     EMBEDDING_CONTROL,
+    POOLED,
     SAME,
+    SIGNS,
     asks,
     by_question,
     control_notes,
@@ -48,11 +54,13 @@ from pga_nbdev.diagnosis.controls import (
     draw_controls,
     overturn_counts,
     score_controls,
+    score_together,
     sign_of,
     verdicts,
+    with_robust,
     z_by_control,
 )
-from .report import explain, render_report
+from .report import explain, makes_masked, plain_cause, render_report
 from ..results.legacy import note_new_verdicts, unquoted
 from ..results.result import Profile, Result, load
 from ..results.run import and_list, describe_run, layer_list, method_sentence
@@ -75,7 +83,7 @@ from ..texts.sources import Texts
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #67942755
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #335373fd
 @takes_options()
 def diagnose(
     model: Any,
@@ -85,7 +93,7 @@ def diagnose(
     basis: Any = None,
     **options: Any,
 ) -> "Diagnosis":
-    """A model's profile under every control, the cause of each masked layer, and its behaviour.
+    """A model's profile under every control, the cause of each z below −3, and its behaviour.
 
     In the model's place can stand a `States`, or an array with `unembedding=`. What those cannot
     give is listed, with the reason, in `left_out`.
@@ -94,11 +102,20 @@ def diagnose(
     sample = open_sample(model, texts, given, sites=None)
     profile = profile_of(sample)
     n = len(sample.states.contexts)
-    rows, refused = score_controls(sample, _controls_for(sample))
-    robustness = pd.concat([control_rows(AS_MEASURED, profile.table, n), rows], ignore_index=True)
+    controls = _controls_for(sample)
+    rows, refused = score_controls(sample, controls)
+    parts = [
+        control_rows(AS_MEASURED, profile.table, n),
+        with_robust(rows, sample, controls, profile),
+    ]
+    try:
+        parts += _pooled(sample)
+    except PGAError as error:
+        refused[POOLED] = str(error)
+    robustness = pd.concat(parts, ignore_index=True)
     robustness["asks"] = robustness.control.map(asks)
     found, left_out = _findings(sample, profile)
-    profile.run["notes"] += control_notes(rows, refused, n)
+    profile.run["notes"] += control_notes(robustness, refused, n)
     profile.run["notes"] += [f"Left out: {name}. {why}" for name, why in left_out.items()]
     return Diagnosis(profile, robustness, **found, left_out=refused | left_out)
 
@@ -112,47 +129,70 @@ def _controls_for(sample: Sample) -> dict[str, Options]:
     fixed = (sample.options.k, sample.options.readout)
     return {name: other for name, other in controls.items() if (other.k, other.readout) == fixed}
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #0adc6101
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #29e47d6b
+def _pooled(sample: Sample) -> list[pd.DataFrame]:
+    if sample.options.position == "mean":
+        return []
+    pooled = replace(sample, states=sample.states.pooled()).varied(bootstrap=0)
+    if isinstance(table := score_together({POOLED: pooled})[POOLED], PGAError):
+        raise table
+    return [control_rows(POOLED, table, len(pooled.states.contexts))]
+
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #1163b67d
+def _by_layer(pieces: list[pd.DataFrame]) -> pd.DataFrame:
+    "One table, with the columns of the first piece."
+    whole = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
+    whole = whole.reindex(columns=pieces[0].columns).sort_values(
+        "layer", kind="stable", ignore_index=True
+    )
+    return whole.astype({name: _KINDS.get(name, float) for name in whole})
+
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #9325bbf4
 def _findings(sample: Sample, profile: Profile) -> tuple[dict[str, Any], dict[str, str]]:
     "The fields of a diagnosis that explain it, and the reason for each that was left out."
     left_out: dict[str, str] = {}
 
-    def part(name: str, make: Callable[[], Any]) -> Any:
+    def part(name: str, make: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return make()
+            return make(*arguments)
         except PGAError as error:
             left_out[name] = str(error)
             return None if name == "behaviour" else empty_table(name)
 
     states, ccr = sample.states, sample.options.ccr
-    causes = find_causes(sample, profile)
-    culprits = Culprits(sample, responsible(causes, ccr))
-    layers = profile.table[["layer"]]
-    entropy = part("behaviour", lambda: final_divergences(states)[1])
-    behaviour = layers if entropy is None else layers.merge(behaviour_table(states, ccr))
-    found = {
-        "causes": causes,
-        "components": culprits.table(entropy),
-        "loadings": part("loadings", culprits.loadings),
-        "bands": part("bands", lambda: score_bands(sample, profile)),
-        "behaviour": behaviour,
-        "attribution": part("attribution", culprits.attribution),
-        "directions": culprits.directions,
-    }
+    divergences = part("behaviour", final_divergences, states)
+    behaviour = profile.table[["layer"]]
+    if divergences:
+        behaviour = behaviour.merge(behaviour_table(states, ccr))
+    pieces, directions = defaultdict(list), {}
+    for layers, rows, searched in to_search(sample, profile):
+        causes = find_causes(searched, profile, layers)
+        culprits = Culprits(searched, responsible(causes, ccr))
+        directions |= culprits.directions
+        score = "z" if searched is sample else "z_robust"
+        pieces["causes"].append(causes.assign(cause="components", searched_on=score))
+        pieces["components"].append(culprits.table(divergences and divergences[1][rows]))
+        pieces["loadings"].append(part("loadings", culprits.loadings))
+        pieces["attribution"].append(part("attribution", culprits.attribution))
+    pieces["causes"].append(artefacts(sample, profile))
+    found: dict[str, Any] = {name: _by_layer(some) for name, some in pieces.items()}
+    found["causes"] = found["causes"].merge(profile.table.filter(["layer", "z_robust"]))
+    bands = part("bands", score_bands, sample, profile)
+    found |= {"bands": bands, "behaviour": behaviour, "directions": directions}
     return found, left_out
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #68bc0e13
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #5ead3a22
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis(Result):
-    "How far a profile can be trusted, and what masks its masked layers."
+    "How far a profile can be trusted, and why its low layers are low."
 
     kind = "diagnosis"
     profile: Profile  # as measured
     robustness: pd.DataFrame  # control, layer, n, rho, null_mean, gap, z, and what it `asks`
-    causes: pd.DataFrame  # per masked layer: rho_fall, null_rise, restoring_ccr, restored_z
+    causes: pd.DataFrame  # per layer with z < −3: its cause, rho_fall, null_rise, restoring_ccr
     components: pd.DataFrame  # per responsible component: variance, overlap, and what it tracks
     loadings: pd.DataFrame  # the last tokens and the contexts that load most on each of those
-    bands: pd.DataFrame  # per masked layer and block of k singular vectors: z
+    bands: pd.DataFrame  # per such layer and block of k singular vectors: z
     behaviour: pd.DataFrame  # per layer: JSD-PGA and the logit lens
     attribution: pd.DataFrame = field(default_factory=empty_table)  # each writer's share
     directions: dict[int, Array] = field(default_factory=dict)  # the components by layer, (d, r)
@@ -176,15 +216,15 @@ class Diagnosis(Result):
         return {name: getattr(self, name) for name in ["robustness", "verdicts", *TABLES]}
 
     def cause(self, layer: int) -> str:
-        "Why a masked layer is masked, in words."
-        return describe_cause(layer, self.tables())
+        "Why a layer's z is below −3, in words."
+        return describe_cause(layer, self.profile, self.tables())
 
     def summary(self) -> list[str]:
-        "The main findings."
-        return _summary(self.robustness, self.profile.masked)
+        "The main findings, of which the first is the cause in one sentence."
+        return [plain_cause(self.profile, self.causes), *_summary(self.robustness, self.profile)]
 
     def explain(self) -> dict[str, str]:
-        "The report's opening, by question: which layers are masked, whether that holds, and why."
+        "The report's opening, by question: the cause, which layers, and whether that holds."
         return explain(self.profile, self.tables(), self.left_out)
 
     def method(self) -> str:
@@ -239,30 +279,32 @@ class Diagnosis(Result):
         "Open a diagnosis that `save` or `pga diagnose --out` wrote."
         return cls(**_read(Path(folder).expanduser()))
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #be51a885
-def _summary(robustness: pd.DataFrame, masked: list[int]) -> list[str]:
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #209f99ba
+def _summary(robustness: pd.DataFrame, profile: Profile) -> list[str]:
     found = verdicts(robustness)
     lines = []
     for sign in ("above chance", "below chance"):
-        if len(layers := found[found.sign == sign]):
-            holding = ", ".join(map(str, layers.layer[layers.holds])) or "none"
+        if len(rows := found[found.sign == sign]):
+            holding = layer_list(rows.layer[rows.holds]) if rows.holds.any() else "none"
             lines.append(
-                f"Layers {sign}: {', '.join(map(str, layers.layer))}. "
-                f"Layers that stay so under every control: {holding}."
+                f"{sign.capitalize()}: {layer_list(rows.layer)}. Under every control: {holding}."
             )
+    if len(split := found.layer[found.sign == "disagree"]):
+        lines.append(f"No verdict, as z and z_robust disagree: {layer_list(split)}.")
     if len(counts := overturn_counts(robustness).head(3)):
         listed = ", ".join(f"{name} ({count})" for name, count in counts.items())
         lines.append(f"The controls that overturn the most layers: {listed}.")
+    lines = [*(lines or ["Every layer is near chance."]), *makes_masked(profile, robustness)]
     signs = sign_of(z_by_control(robustness))
+    if POOLED in signs.index and (lifted := [i for i in profile.masked if signs[i][POOLED] >= 0]):
+        lines.append(f"With mean pooling, the masking is gone at {layer_list(lifted)}.")
     if EMBEDDING_CONTROL in signs.index:
-        own = signs.loc[AS_MEASURED]
-        if alike := signs.columns[(own != 0) & (own == signs.loc[EMBEDDING_CONTROL])].tolist():
+        own = found.sign.to_numpy() == signs.loc[EMBEDDING_CONTROL].map(SIGNS)
+        if alike := signs.columns[own & (signs.loc[EMBEDDING_CONTROL] != 0)].tolist():
             lines.append(f"The input embedding gives the same sign at {layer_list(alike)}.")
-    listed = ", ".join(map(str, masked))
-    last = f"Masked layers (z < −3): {listed}." if masked else "No layer is masked."
-    return [*(lines or ["Every layer is near chance."]), last]
+    return lines
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #79d36289
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #a06c2a2c
 def _paragraphs(found: Diagnosis) -> list[str]:
     def with_question(name: str) -> str:
         return name if asks(name) in (SAME, CAUSE) else f"{name}: {asks(name)}"
@@ -273,21 +315,22 @@ def _paragraphs(found: Diagnosis) -> list[str]:
         parts.append(f"{heading}\n{grid.rename(with_question).to_string(**style)}")
     parts += [
         "\n".join(f"Layer {row.layer}: {row.verdict}" for row in found.verdicts.itertuples()),
-        "\n".join(f"Why layer {i} is masked: {found.cause(i)}" for i in found.causes.layer),
+        "\n".join(f"Why z is low at layer {i}: {found.cause(i)}" for i in found.causes.layer),
     ]
     if "kl" in found.behaviour:
         heading = "Behaviour: the logit lens against the final prediction, and JSD-PGA"
         parts.append(f"{heading}\n{format_table(found.behaviour).to_string(index=False)}")
     return parts
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #ddb96d9b
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #fb97259c
 def _for_a_paper(robustness: pd.DataFrame, causes: pd.DataFrame) -> pd.DataFrame:
     others = deciding(z_by_control(robustness))
     found = verdicts(robustness)
-    table = found[["layer", "z"]].assign(z_least=others.min().array, z_most=others.max().array)
+    table = robustness[robustness.control == AS_MEASURED].filter(["layer", "z", "z_robust"])
+    table = table.assign(z_least=others.min().array, z_most=others.max().array)
     table["sign"] = found.sign
     table["holds"] = found.holds.map({True: "yes", False: "no"})
-    if len(causes):
+    if causes.restoring_ccr.notna().any():
         table["restoring_ccr"] = table.layer.map(causes.set_index("layer").restoring_ccr)
     return table
 
@@ -302,7 +345,7 @@ def _draw(found: Diagnosis, ax: "Axes | None") -> "Axes":
         make_legible(ax)
     return ax
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #117c8e9f
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #696c93e8
 def _npy_bytes(array: Array) -> bytes:
     "What `numpy.save` would write."
     file = io.BytesIO()
@@ -311,7 +354,6 @@ def _npy_bytes(array: Array) -> bytes:
 
 
 def _files(found: Diagnosis) -> Files:
-
     from pga_nbdev.results.plots import png_of
 
     caption = describe_run(found.profile.run)
@@ -338,7 +380,7 @@ def _basis_files(folder: Path, run: Mapping[str, Any]) -> Iterator[Path]:
                 if basis.settings()["basis_hash"] == recorded:
                     yield file
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #b8805ad3
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #273ccbb2
 def _check_together(tables: Mapping[str, pd.DataFrame], profile: Profile) -> None:
     for name, table in tables.items():
         if lacking := set(TABLES[name]) - set(table):
@@ -350,18 +392,19 @@ def _check_together(tables: Mapping[str, pd.DataFrame], profile: Profile) -> Non
         "robustness": robustness.layer.tolist() == layers * robustness.control.nunique()
         and len(measured) == len(layers)
         and np.allclose(measured, profile.table.z, equal_nan=True),
-        "causes": tables["causes"].layer.tolist() == profile.masked,
+        "causes": tables["causes"].layer.tolist()
+        == (low_layers(profile) if "cause" in tables["causes"] else profile.masked),
         "behaviour": tables["behaviour"].layer.tolist() == layers,
     }
     for name, agreed in agrees.items():
         if not agreed:
             raise ValueError(f"{name}.csv and layers.csv do not belong together")
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #2c32d871
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #2adabfdc
 _WHOLE = ["layer", "n", "searched_to", "component", "block", "contexts", "first", "last"]
 _KINDS: dict[str, Any] = dict.fromkeys(_WHOLE, "int64")
 _KINDS |= dict.fromkeys(["reference", "restoring_ccr", "text_index"], "Int64")
-_KINDS |= dict.fromkeys(["control", "asks", "writer", "kind", "text"], str)
+_KINDS |= dict.fromkeys(["control", "asks", "writer", "kind", "text", "cause", "searched_on"], str)
 
 
 def _exact_text(text: pd.Series, stored: list[str] | None) -> pd.Series:
@@ -369,7 +412,7 @@ def _exact_text(text: pd.Series, stored: list[str] | None) -> pd.Series:
         raise ValueError("loadings.csv and diagnosis.json do not belong together")
     return unquoted(text) if stored is None else pd.Series(stored, dtype=text.dtype)
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #8997e006
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #b8ed7ae3
 def _read(path: Path) -> dict[str, Any]:
     "The fields of the diagnosis in `path`."
     profile = load(path)
@@ -388,7 +431,7 @@ def _read(path: Path) -> dict[str, Any]:
         tables["robustness"]["asks"] = tables["robustness"].control.map(asks)
         loadings = tables["loadings"]
         loadings["text"] = _exact_text(loadings.text, words.get("loadings_text"))
-        names = {layer: f"components_layer{layer}.npy" for layer in profile.masked}
+        names = {layer: f"components_layer{layer}.npy" for layer in low_layers(profile)}
         directions = {
             layer: np.load(path / name, allow_pickle=False)
             for layer, name in names.items()

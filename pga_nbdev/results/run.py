@@ -154,7 +154,7 @@ def model_clause(run: Run) -> str:
         pins.append(f"{run['precision']} precision")
     return model_of(run) + (f" ({', '.join(pins)})" if pins else "")
 
-# %% ../../nbs/results/01_run.ipynb #4648b2c7
+# %% ../../nbs/results/01_run.ipynb #5227fac6
 SITES = {
     "resid": "the residual stream",
     "attn": "each block's attention output",
@@ -186,7 +186,8 @@ def sample_clause(run: Run) -> str:
     contexts += " with distinct last tokens" * bool(settings["distinct"])
     lengths = f"at least {settings['min_tokens']} tokens, cut at {settings['max_tokens']}"
     lengths += ", with the generation prompt" * bool(settings["generation_prompt"])
-    return f"in {SITES[settings['site']]} {_positions(settings)} of {contexts} ({lengths}) from {source}"
+    site = SITES[settings["site"]]
+    return f"in {site} {_positions(settings)} of {contexts} ({lengths}) from {source}"
 
 # %% ../../nbs/results/01_run.ipynb #9e995c34
 def _subspace(run: Run) -> str:
