@@ -48,7 +48,7 @@ def test_the_words_agree_with_the_marks(planted):
     assert planted.verdicts.sign.tolist() == [above, "disagree", below, above, below]
     opening = planted.summary()[0]
     assert opening == next(iter(planted.explain().values())) and ". " not in opening
-    for clause in ("at layer 1 (", "layer 2 is masked because", "layer 4 is below chance because"):
+    for clause in ("Layer 1 only looks", "layer 2 is masked because", "layer 4 is below chance because"):
         assert clause in opening
     assert "z_robust" in planted.plot().get_yticklabels()[1].get_text()
 

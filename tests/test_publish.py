@@ -352,7 +352,7 @@ def test_the_report_opens_with_the_planted_answers(saved):
     opening = words_of(page[: page.index("</section>")])
     for answer in [
         "Layer 2 is masked",
-        "Layer 2 is below chance under every control",
+        "“k = 10”, layer 2 is near chance",
         "Removing components 2, 3 takes layer 2 to z of +",
         "MLP 1 (80%), attention 1 (20%)",
         "entropy) is followed by 1 of the 2, most closely by component 2 of layer 2",
@@ -363,7 +363,9 @@ def test_the_report_opens_with_the_planted_answers(saved):
 
 
 def test_the_opening_follows_the_tables(diagnosis):
-    robustness = diagnosis.robustness.copy()
+    robustness = diagnosis.robustness.query("control != 'k = 10'").copy()
+    firm = replace(diagnosis, robustness=robustness).explain()["Does that hold?"]
+    assert firm.startswith("Yes.") and "Layer 2 is below chance under every control" in firm
     robustness.loc[(robustness.control == "seed 1") & (robustness.layer == 2), "z"] = 5.0
     causes = diagnosis.causes.assign(restoring_ccr=pd.NA, restored_z=np.nan, searched_to=20)
     doubtful = replace(diagnosis, robustness=robustness, causes=causes)

@@ -124,7 +124,8 @@ def test_the_cache_serves_every_study(release, monkeypatch):
     diagnosis = pga.diagnose("first", **OPTIONS)
     behaviour = pd.read_csv(FIRST / "runs" / "diagnose" / "behaviour.csv")
     assert np.allclose(diagnosis.behaviour[behaviour.columns], behaviour, atol=1e-4)
-    assert list(diagnosis.left_out) == ["k = 50", "k = 100", "k = 200", "fisher readout"]  # d = 16
+    too_wide = ["k = 50", "k = 100", "k = 200"]  # d = 16
+    assert list(diagnosis.left_out) == [*too_wide, "fisher readout", "mean pooling"]
 
 
 @pytest.mark.parametrize("name", ["profiles", "corrections"])

@@ -90,7 +90,7 @@ def _span(values: Any, show: Any = _signed) -> str:
 def _are(layers: list[int]) -> str:
     return f"{layer_list(layers)} {'are' if len(layers) > 1 else 'is'}"
 
-# %% ../../nbs/diagnosis/03_report.ipynb #6b411e61
+# %% ../../nbs/diagnosis/03_report.ipynb #fce1847b
 def plain_cause(profile: Profile, causes: pd.DataFrame) -> str:
     "One sentence on why z is negative where it is."
     kinds = [cause_names(causes), causes.restoring_ccr.notna(), causes.layer.isin(profile.masked)]
@@ -100,8 +100,9 @@ def plain_cause(profile: Profile, causes: pd.DataFrame) -> str:
         low = f"{_are(layers)} {'masked' if masked else 'below chance'}"
         if cause != "components":
             clauses.append(
-                f"z is low at {layer_list(layers)} ({_span(rows.z)}) only because of "
-                f"{artefact_words(cause, layers, profile)}, and z_robust is {_span(rows.z_robust)}"
+                f"{layer_list(layers)} only {'look' if layers[1:] else 'looks'} below chance "
+                f"(z of {_span(rows.z)}), because of {artefact_words(cause, layers, profile)}: "
+                f"z_robust, which is free of that, is {_span(rows.z_robust)}"
             )
         elif restored:
             clauses.append(
@@ -110,8 +111,7 @@ def plain_cause(profile: Profile, causes: pd.DataFrame) -> str:
             )
         else:
             clauses.append(f"{low}, for a cause that is spread over more than a few directions")
-    said = "; ".join(clauses) or "No layer is masked"
-    return f"{said.replace('layer', 'Layer', said.startswith('layer'))}."
+    return "L" + "; ".join(clauses)[1:] + "." if clauses else "No layer is masked."
 
 # %% ../../nbs/diagnosis/03_report.ipynb #2005fcd9
 def _which_layers(profile: Profile) -> str:
