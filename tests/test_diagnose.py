@@ -48,7 +48,8 @@ def test_the_words_agree_with_the_marks(planted):
     assert planted.verdicts.sign.tolist() == [above, "disagree", below, above, below]
     opening = planted.summary()[0]
     assert opening == next(iter(planted.explain().values())) and ". " not in opening
-    for clause in ("Layer 1 only looks", "layer 2 is masked because", "layer 4 is below chance because"):
+    assert opening.startswith("Layer 1 only looks below chance")
+    for clause in ("layer 2 is masked because", "layer 4 is below chance because"):
         assert clause in opening
     assert "z_robust" in planted.plot().get_yticklabels()[1].get_text()
 
@@ -107,3 +108,14 @@ def test_mean_pooling_is_another_question(planted):
     assert np.allclose(rows.z, pga.measure(model, IDS, position="mean", **SCORE, **TOKENS).table.z)
     assert not found.verdicts.verdict.str.contains("pooling").any()
     assert "mean pooling" in planted.left_out
+
+
+@pytest.mark.parametrize("positions", [{"position": "mean"}, {"per_text": 3}])
+def test_other_positions_are_diagnosed(positions):
+    model = reading_eight_axes()
+    model.gpt_neox.layers[1].mlp.dense_4h_to_h.weight[-3:] *= 40
+    found = pga.diagnose(model, IDS, n=90, fisher_n=10, **SCORE, **TOKENS, **positions)
+    assert "written most by MLP 2 (" in found.cause(2) and found.explain()
+    of_a_token = "per_text" in positions
+    assert ("kl" in found.behaviour) == ("last token" in set(found.loadings.kind)) == of_a_token
+    assert ("mean pooling" in set(found.robustness.control)) == of_a_token

@@ -121,7 +121,7 @@ def test_diagnose_names_the_planted_writer_and_saves_its_components(tmp_path, pa
     found = pga.diagnose(model, ids, k=8, n_null=30, fisher_n=20, **TOKENS)
     assert (
         found.profile.masked == [2]
-        and len(passes) == 80
+        and len(passes) // 80 == 2  # one pass gives the states and sites, and one the means
         and "written most by MLP 2 (" in found.cause(2)
     )
     states, direction = pga.extract(model, ids, **TOKENS), found.directions[2][:, 0]

@@ -162,7 +162,7 @@ def score_bands(sample: Sample, profile: Profile) -> pd.DataFrame:
     table = places.to_frame(index=False)
     return table.assign(last=table["first"] + k - 1, rho=rhos.ravel(), z=z.ravel())
 
-# %% ../../nbs/diagnosis/02_causes.ipynb #5c58f104
+# %% ../../nbs/diagnosis/02_causes.ipynb #e0b26288
 def _heaviest(states: States, scores: Array) -> list[dict[str, Any]]:
     "The last tokens and the contexts that hold most of one component's variance."
     if not all(states.contexts.ids):
@@ -170,7 +170,8 @@ def _heaviest(states: States, scores: Array) -> list[dict[str, Any]]:
     tokenizer = states.tokenizer
     decode = tokenizer.decode if tokenizer is not None else str
     share = pd.Series(scores**2 / (scores @ scores))
-    tokens = share.groupby(states.last_token).agg(["sum", "size"]).nlargest(4, "sum")
+    most = 0 if states.origin.options.position == "mean" else 4
+    tokens = share.groupby(states.last_token).agg(["sum", "size"]).nlargest(most, "sum")
     rows = [
         {"kind": "last token", "text": decode([t]), "share": s, "contexts": c}
         for t, s, c in tokens.itertuples()
@@ -197,7 +198,7 @@ def _size(direction: Array, centred: Array, basis: Array) -> dict[str, float]:
         "chance": basis.shape[1] / len(basis),
     }
 
-# %% ../../nbs/diagnosis/02_causes.ipynb #628f14d7
+# %% ../../nbs/diagnosis/02_causes.ipynb #ddd207e0
 class Culprits:
     "Chosen principal components of some layers. `numbers` counts them from 1, before CCR."
 
@@ -220,7 +221,8 @@ class Culprits:
 
     def table(self, entropy: Array | None) -> pd.DataFrame:
         "Each one's `variance`, its `overlap` beside `chance`, and what it tracks."
-        features = context_features(self.states.contexts.ids, entropy)
+        pooled = self.sample.options.position == "mean"  # the features are those of one token
+        features = {} if pooled else context_features(self.states.contexts.ids, entropy)
         bases = self.sample.bases()
         rows = []
         for place, direction, centred in self._each():

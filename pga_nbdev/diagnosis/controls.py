@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['AS_MEASURED', 'ROBUST', 'POOLED', 'EMBEDDING_CONTROL', 'CCR_CONTROLS', 'SAME', 'CAUSE', 'SIGNS', 'asks',
            'control_options', 'score_together', 'control_rows', 'score_controls', 'control_notes', 'newly_masked',
-           'with_robust', 'z_by_control', 'by_question', 'draw_controls', 'sign_of', 'deciding', 'verdict', 'verdicts',
-           'overturn_counts']
+           'run_controls', 'z_by_control', 'by_question', 'draw_controls', 'sign_of', 'deciding', 'verdict', 'verdicts']
 
-# %% ../../nbs/diagnosis/01_controls.ipynb #79a88fe8
+# %% ../../nbs/diagnosis/01_controls.ipynb #48f35133
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -24,6 +23,7 @@ from ..method.score import Question, check_scored, score, summarise
 from ..results.result import Profile, disagreeing
 from ..results.run import unequal_n
 from ..studies.measure import profile_of
+from ..studies.readouts import OwnBasis
 from ..studies.sample import Sample
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def asks(control: str) -> str:
     "The question that a control puts."
     return _QUESTIONS.get(control, SAME)
 
-# %% ../../nbs/diagnosis/01_controls.ipynb #35fbf7a9
+# %% ../../nbs/diagnosis/01_controls.ipynb #640e8c60
 def control_options(options: Options, width: int) -> dict[str, Options]:
     "Each control that differs from `options`, by name."
     sizes = {10, 50, 100, 200}
@@ -63,15 +63,13 @@ def control_options(options: Options, width: int) -> dict[str, Options]:
         **{f"k = {k}": {"k": k} for k in sorted(sizes)},
         **{f"seed {seed}": {"seed": seed} for seed in seeds},
         **{f"{name} readout": {"readout": name} for name in READOUTS if name != "embedding"},
-        "distinct last tokens": {"distinct": True},
+        "distinct last tokens": {} if options.position == "mean" else {"distinct": True},
         **{name: {"ccr": order} for name, order in CCR_CONTROLS.items()},
         f"{other_null} null": {"null": other_null},
         EMBEDDING_CONTROL: {"readout": "embedding"},
     }
     changed = {name: replace(options, **change) for name, change in changes.items()}
-    return {
-        name: replace(other, bootstrap=0) for name, other in changed.items() if other != options
-    }
+    return {name: replace(new, bootstrap=0) for name, new in changed.items() if new != options}
 
 # %% ../../nbs/diagnosis/01_controls.ipynb #15465302
 def _question(sample: Sample) -> Question:
@@ -125,7 +123,7 @@ def _under(sample: Sample, options: Options) -> Sample:
     }
     return sample.varied(**changes)
 
-# %% ../../nbs/diagnosis/01_controls.ipynb #08d85b08
+# %% ../../nbs/diagnosis/01_controls.ipynb #80e7f6c5
 def score_controls(
     sample: Sample, controls: Mapping[str, Options]
 ) -> tuple[pd.DataFrame, dict[str, str]]:
@@ -150,22 +148,23 @@ def score_controls(
     return pd.concat(rows, ignore_index=True) if rows else pd.DataFrame(), refused
 
 
-def control_notes(rows: pd.DataFrame, refused: Mapping[str, str], n: int) -> list[str]:
-    "A note on each control that was not run, or that had another number of contexts than `n`."
+def control_notes(rows: pd.DataFrame, refused: Mapping[str, str]) -> list[str]:
+    "A note on each control that was not run, or that had another n than the first."
+    n = rows.n.iloc[0]
     counts: dict[Any, Any] = {row.control: row.n for row in rows.itertuples() if row.n != n}
     return [
         *(f"The control '{name}' was not run. {why}" for name, why in refused.items()),
         *(f"Under '{name}', {unequal_n([n, count])}" for name, count in counts.items()),
     ]
 
-# %% ../../nbs/diagnosis/01_controls.ipynb #011da152
+# %% ../../nbs/diagnosis/01_controls.ipynb #76d6991e
 def newly_masked(robustness: pd.DataFrame, profile: Profile) -> pd.DataFrame:
     "The rows in which a control that asks the same question masks a further layer."
     further = (robustness.control.map(asks) == SAME) & ~robustness.layer.isin(profile.masked)
     return robustness[further & is_masked(robustness, profile.depth)]
 
 
-def with_robust(
+def _with_robust(
     rows: pd.DataFrame, sample: Sample, controls: Mapping[str, Options], profile: Profile
 ) -> pd.DataFrame:
     "The controls' rows, with `z_robust` wherever z alone would mask a further layer."
@@ -176,6 +175,39 @@ def with_robust(
         again = _under(sample, replace(controls[str(name)], layers=some.layer.tolist()))
         found[some.index] = profile_of(again).table.z_robust.to_numpy()
     return rows.assign(z_robust=found)
+
+# %% ../../nbs/diagnosis/01_controls.ipynb #34a7a1df
+def _controls_for(sample: Sample) -> dict[str, Options]:
+    controls = control_options(sample.options, sample.states.hidden.shape[2])
+    if sample.states.origin.tied:
+        controls.pop(EMBEDDING_CONTROL, None)
+    if not isinstance(sample.readout, OwnBasis):
+        return controls
+    fixed = (sample.options.k, sample.options.readout)
+    return {name: other for name, other in controls.items() if (other.k, other.readout) == fixed}
+
+# %% ../../nbs/diagnosis/01_controls.ipynb #cbb7ea58
+def _pooled(sample: Sample) -> list[pd.DataFrame]:
+    if sample.options.position == "mean":
+        return []
+    pooled = replace(sample, states=sample.states.pooled()).varied(bootstrap=0)
+    if isinstance(table := score_together({POOLED: pooled})[POOLED], PGAError):
+        raise table
+    return [control_rows(POOLED, table, len(pooled.states.contexts))]
+
+# %% ../../nbs/diagnosis/01_controls.ipynb #99682e28
+def run_controls(sample: Sample, profile: Profile) -> tuple[pd.DataFrame, dict[str, str]]:
+    "The rows of a profile and of all its controls, and the reason for each that has none."
+    controls = _controls_for(sample)
+    rows, refused = score_controls(sample, controls)
+    measured = control_rows(AS_MEASURED, profile.table, len(sample.states.contexts))
+    parts = [measured, _with_robust(rows, sample, controls, profile)]
+    try:
+        parts += _pooled(sample)
+    except PGAError as error:
+        refused[POOLED] = str(error)
+    robustness = pd.concat(parts, ignore_index=True)
+    return robustness.assign(asks=robustness.control.map(asks)), refused
 
 # %% ../../nbs/diagnosis/01_controls.ipynb #b037a728
 def z_by_control(robustness: pd.DataFrame) -> pd.DataFrame:
@@ -270,10 +302,3 @@ def verdicts(robustness: pd.DataFrame) -> pd.DataFrame:
     "A verdict per layer, from rows of `control`, `layer` and `z`."
     columns = z_by_control(robustness).items()
     return pd.DataFrame([{"layer": layer, **verdict(z)} for layer, z in columns])
-
-# %% ../../nbs/diagnosis/01_controls.ipynb #00753cc8
-def overturn_counts(robustness: pd.DataFrame) -> pd.Series:
-    "For each control that overturns a layer above or below chance, how many. The most come first."
-    found = verdicts(robustness)
-    overturned = found[found.sign.isin([SIGNS[1], SIGNS[-1]]) & ~found.holds]
-    return overturned.overturned_by.str.split("; ").explode().value_counts()

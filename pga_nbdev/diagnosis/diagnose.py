@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['diagnose', 'Diagnosis']
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #0731139a
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #a5050fd0
 import io
 import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,7 +23,7 @@ from ..analyses.lens import behaviour_table, final_divergences
 from ..core.arrays import Array
 from ..core.errors import PGAError
 from ..core.files import csv_text
-from ..core.options import Options, takes_options
+from ..core.options import takes_options
 from pga_nbdev.diagnosis.causes import (
     TABLES,
     Culprits,
@@ -41,29 +41,20 @@ from pga_nbdev.diagnosis.causes import (
 from pga_nbdev.diagnosis.controls import (
     AS_MEASURED,
     CAUSE,
-    EMBEDDING_CONTROL,
-    POOLED,
     SAME,
-    SIGNS,
     asks,
     by_question,
     control_notes,
-    control_options,
-    control_rows,
     deciding,
     draw_controls,
-    overturn_counts,
-    score_controls,
-    score_together,
-    sign_of,
+    run_controls,
     verdicts,
-    with_robust,
     z_by_control,
 )
-from .report import explain, makes_masked, plain_cause, render_report
+from .report import explain, render_report, summary
 from ..results.legacy import note_new_verdicts, unquoted
 from ..results.result import Profile, Result, load
-from ..results.run import and_list, describe_run, layer_list, method_sentence
+from ..results.run import and_list, describe_run, method_sentence
 from pga_nbdev.results.store import (
     FORMAT_VERSION,
     Files,
@@ -83,7 +74,7 @@ from ..texts.sources import Texts
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #335373fd
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #b8a9b92e
 @takes_options()
 def diagnose(
     model: Any,
@@ -101,44 +92,19 @@ def diagnose(
     given = options | {"tokenizer": tokenizer, "basis": basis}
     sample = open_sample(model, texts, given, sites=None)
     profile = profile_of(sample)
-    n = len(sample.states.contexts)
-    controls = _controls_for(sample)
-    rows, refused = score_controls(sample, controls)
-    parts = [
-        control_rows(AS_MEASURED, profile.table, n),
-        with_robust(rows, sample, controls, profile),
-    ]
-    try:
-        parts += _pooled(sample)
-    except PGAError as error:
-        refused[POOLED] = str(error)
-    robustness = pd.concat(parts, ignore_index=True)
-    robustness["asks"] = robustness.control.map(asks)
+    robustness, refused = run_controls(sample, profile)
     found, left_out = _findings(sample, profile)
-    profile.run["notes"] += control_notes(robustness, refused, n)
+    profile.run["notes"] += control_notes(robustness, refused)
     profile.run["notes"] += [f"Left out: {name}. {why}" for name, why in left_out.items()]
     return Diagnosis(profile, robustness, **found, left_out=refused | left_out)
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #e1fbad4a
-def _controls_for(sample: Sample) -> dict[str, Options]:
-    controls = control_options(sample.options, sample.states.hidden.shape[2])
-    if sample.states.origin.tied:
-        controls.pop(EMBEDDING_CONTROL, None)
-    if not isinstance(sample.readout, OwnBasis):
-        return controls
-    fixed = (sample.options.k, sample.options.readout)
-    return {name: other for name, other in controls.items() if (other.k, other.readout) == fixed}
-
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #29e47d6b
-def _pooled(sample: Sample) -> list[pd.DataFrame]:
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #c4457080
+def _divergences(sample: Sample) -> tuple[Array, Array]:
     if sample.options.position == "mean":
-        return []
-    pooled = replace(sample, states=sample.states.pooled()).varied(bootstrap=0)
-    if isinstance(table := score_together({POOLED: pooled})[POOLED], PGAError):
-        raise table
-    return [control_rows(POOLED, table, len(pooled.states.contexts))]
+        raise PGAError("A mean state makes no prediction.")
+    return final_divergences(sample.states)
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #1163b67d
+
 def _by_layer(pieces: list[pd.DataFrame]) -> pd.DataFrame:
     "One table, with the columns of the first piece."
     whole = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
@@ -147,7 +113,7 @@ def _by_layer(pieces: list[pd.DataFrame]) -> pd.DataFrame:
     )
     return whole.astype({name: _KINDS.get(name, float) for name in whole})
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #9325bbf4
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #7df7575b
 def _findings(sample: Sample, profile: Profile) -> tuple[dict[str, Any], dict[str, str]]:
     "The fields of a diagnosis that explain it, and the reason for each that was left out."
     left_out: dict[str, str] = {}
@@ -160,7 +126,7 @@ def _findings(sample: Sample, profile: Profile) -> tuple[dict[str, Any], dict[st
             return None if name == "behaviour" else empty_table(name)
 
     states, ccr = sample.states, sample.options.ccr
-    divergences = part("behaviour", final_divergences, states)
+    divergences = part("behaviour", _divergences, sample)
     behaviour = profile.table[["layer"]]
     if divergences:
         behaviour = behaviour.merge(behaviour_table(states, ccr))
@@ -181,7 +147,7 @@ def _findings(sample: Sample, profile: Profile) -> tuple[dict[str, Any], dict[st
     found |= {"bands": bands, "behaviour": behaviour, "directions": directions}
     return found, left_out
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #5ead3a22
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #cfd32215
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis(Result):
     "How far a profile can be trusted, and why its low layers are low."
@@ -221,7 +187,7 @@ class Diagnosis(Result):
 
     def summary(self) -> list[str]:
         "The main findings, of which the first is the cause in one sentence."
-        return [plain_cause(self.profile, self.causes), *_summary(self.robustness, self.profile)]
+        return summary(self.profile, self.tables())
 
     def explain(self) -> dict[str, str]:
         "The report's opening, by question: the cause, which layers, and whether that holds."
@@ -278,31 +244,6 @@ class Diagnosis(Result):
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         "Open a diagnosis that `save` or `pga diagnose --out` wrote."
         return cls(**_read(Path(folder).expanduser()))
-
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #209f99ba
-def _summary(robustness: pd.DataFrame, profile: Profile) -> list[str]:
-    found = verdicts(robustness)
-    lines = []
-    for sign in ("above chance", "below chance"):
-        if len(rows := found[found.sign == sign]):
-            holding = layer_list(rows.layer[rows.holds]) if rows.holds.any() else "none"
-            lines.append(
-                f"{sign.capitalize()}: {layer_list(rows.layer)}. Under every control: {holding}."
-            )
-    if len(split := found.layer[found.sign == "disagree"]):
-        lines.append(f"No verdict, as z and z_robust disagree: {layer_list(split)}.")
-    if len(counts := overturn_counts(robustness).head(3)):
-        listed = ", ".join(f"{name} ({count})" for name, count in counts.items())
-        lines.append(f"The controls that overturn the most layers: {listed}.")
-    lines = [*(lines or ["Every layer is near chance."]), *makes_masked(profile, robustness)]
-    signs = sign_of(z_by_control(robustness))
-    if POOLED in signs.index and (lifted := [i for i in profile.masked if signs[i][POOLED] >= 0]):
-        lines.append(f"With mean pooling, the masking is gone at {layer_list(lifted)}.")
-    if EMBEDDING_CONTROL in signs.index:
-        own = found.sign.to_numpy() == signs.loc[EMBEDDING_CONTROL].map(SIGNS)
-        if alike := signs.columns[own & (signs.loc[EMBEDDING_CONTROL] != 0)].tolist():
-            lines.append(f"The input embedding gives the same sign at {layer_list(alike)}.")
-    return lines
 
 # %% ../../nbs/diagnosis/04_diagnose.ipynb #a06c2a2c
 def _paragraphs(found: Diagnosis) -> list[str]:
