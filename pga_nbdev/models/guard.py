@@ -6,7 +6,7 @@
 __all__ = ['input_embedding', 'check_finite', 'head_weight', 'find_head', 'agrees', 'invocation', 'check_causal', 'check_cache',
            'choose_batching']
 
-# %% ../../nbs/models/06_guard.ipynb #904498fc
+# %% ../../nbs/models/06_guard.ipynb #c6a5867a
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from ..core.arrays import Array
 from ..core.errors import ARRAY_ROUTE, PGAError, first_line
-from .head import Head
+from .head import Head, read_only
 from .stack import NotFinite, Stack, as_array, narrowed
 
 # %% ../../nbs/models/06_guard.ipynb #2a386441
@@ -137,7 +137,7 @@ def head_weight(stack: Stack, states: Tensor) -> Tensor:
     "A tensor of the dtype and device that the head takes. A head of integers takes `states`."
     return next((each for each in stack.output.parameters() if each.is_floating_point()), states)
 
-# %% ../../nbs/models/06_guard.ipynb #bfc49da7
+# %% ../../nbs/models/06_guard.ipynb #0d3b1443
 def find_head(stack: Stack, probe: list[int]) -> Head:
     "The model's final norm and head, checked on the context `probe`."
     rows, last, logits = stack.rows([probe], logits=None)
@@ -155,7 +155,7 @@ def find_head(stack: Stack, probe: list[int]) -> Head:
     norm = _describe_norm(stack.layout.final_norm, stack.width, last.device)
     check_finite(rows)
     vocab = wanted.shape[-1]  # some heads have spare rows, whose logits the model drops
-    head = Head(matrix[:vocab], bias[:vocab], tied=_is_tied(stack, matrix), **norm)
+    head = Head(read_only(matrix)[:vocab], bias[:vocab], tied=_is_tied(stack, matrix), **norm)
     raw = head.logits(rows[:, -1]).astype(float)
     if raw.shape != wanted.shape:
         raise PGAError(f"{stack.name} has several heads, so it has no one unembedding.")
