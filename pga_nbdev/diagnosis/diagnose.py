@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['diagnose', 'Diagnosis']
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #a5050fd0
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #964ff955
 import io
 import json
 import os
@@ -25,6 +25,7 @@ from ..core.errors import PGAError
 from ..core.files import csv_text
 from ..core.options import takes_options
 from pga_nbdev.diagnosis.causes import (
+    KINDS,
     TABLES,
     Culprits,
     artefacts,
@@ -98,7 +99,7 @@ def diagnose(
     profile.run["notes"] += [f"Left out: {name}. {why}" for name, why in left_out.items()]
     return Diagnosis(profile, robustness, **found, left_out=refused | left_out)
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #c4457080
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #f1e76ab4
 def _divergences(sample: Sample) -> tuple[Array, Array]:
     if sample.options.position == "mean":
         raise PGAError("A mean state makes no prediction.")
@@ -111,7 +112,7 @@ def _by_layer(pieces: list[pd.DataFrame]) -> pd.DataFrame:
     whole = whole.reindex(columns=pieces[0].columns).sort_values(
         "layer", kind="stable", ignore_index=True
     )
-    return whole.astype({name: _KINDS.get(name, float) for name in whole})
+    return whole.astype({name: KINDS.get(name, float) for name in whole})
 
 # %% ../../nbs/diagnosis/04_diagnose.ipynb #7df7575b
 def _findings(sample: Sample, profile: Profile) -> tuple[dict[str, Any], dict[str, str]]:
@@ -341,19 +342,13 @@ def _check_together(tables: Mapping[str, pd.DataFrame], profile: Profile) -> Non
         if not agreed:
             raise ValueError(f"{name}.csv and layers.csv do not belong together")
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #2adabfdc
-_WHOLE = ["layer", "n", "searched_to", "component", "block", "contexts", "first", "last"]
-_KINDS: dict[str, Any] = dict.fromkeys(_WHOLE, "int64")
-_KINDS |= dict.fromkeys(["reference", "restoring_ccr", "text_index"], "Int64")
-_KINDS |= dict.fromkeys(["control", "asks", "writer", "kind", "text", "cause", "searched_on"], str)
-
-
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #a97268d5
 def _exact_text(text: pd.Series, stored: list[str] | None) -> pd.Series:
     if stored is not None and len(stored) != len(text):
         raise ValueError("loadings.csv and diagnosis.json do not belong together")
     return unquoted(text) if stored is None else pd.Series(stored, dtype=text.dtype)
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #b8ed7ae3
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #3fed992d
 def _read(path: Path) -> dict[str, Any]:
     "The fields of the diagnosis in `path`."
     profile = load(path)
@@ -365,7 +360,7 @@ def _read(path: Path) -> dict[str, Any]:
         words = read_record(path / "diagnosis.json") if "diagnosis.json" in listed else {}
         tables = {"attribution": empty_table()}
         stored = [name for name in TABLES if name != "attribution" or f"{name}.csv" in listed]
-        tables |= {name: read_table(path / f"{name}.csv", _KINDS) for name in stored}
+        tables |= {name: read_table(path / f"{name}.csv", KINDS) for name in stored}
         _check_together(tables, profile)
         for name in stored:
             note_if_edited(path / f"{name}.csv", listed.get(f"{name}.csv"))
