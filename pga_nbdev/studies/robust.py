@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outliers_of', 'Robust', 'score_beside', 'disagreements', 'doubts']
 
-# %% ../../nbs/studies/08_robust.ipynb #e566ef77
+# %% ../../nbs/studies/08_robust.ipynb #6aab0fea
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,6 +22,7 @@ from ..method.intervals import drawn_layers, jackknife
 from ..method.nulls import Null
 from ..method.robust import outliers, side_of
 from ..method.score import Question, Scores, check_scored, score
+from ..results.result import disagreeing
 from ..results.run import and_list, layer_list
 from .sample import Sample
 
@@ -132,7 +133,7 @@ def score_beside(sample: Sample, robust: Robust | None) -> tuple[Scores, pd.Data
     found.loc[list(kept), "z_trimmed"] = _z(on_trimmed) if trimmed else found.z_robust[list(kept)]
     return scores, found.reset_index(drop=True)
 
-# %% ../../nbs/studies/08_robust.ipynb #48c7c1ce
+# %% ../../nbs/studies/08_robust.ipynb #d336b8d1
 def _contexts(robust: Robust, layers: list[int]) -> str:
     indices = sorted({index for layer in layers for index in robust.texts_left_out(layer)})
     named = [*indices[:8], *[f"{len(indices) - 8} more"] * (len(indices) > 8)]
@@ -141,10 +142,8 @@ def _contexts(robust: Robust, layers: list[int]) -> str:
 
 def disagreements(table: pd.DataFrame, robust: Robust) -> list[str]:
     "A note for each cause of a verdict that only one of `z` and `z_robust` gives."
-    alone = [side_of(pd.DataFrame({"z": table[name]})) for name in ("z", "z_robust")]
-    moved = table.z_robust - table.z
-    rows = table[(side_of(table) == 0) & ((alone[0] != 0) | (alone[1] != 0)) & (moved.abs() > 1)]
-    share = (rows.z_trimmed - rows.z) / moved[rows.index]
+    rows = table[disagreeing(table)]
+    share = (rows.z_trimmed - rows.z) / (rows.z_robust - rows.z)
     notes = []
     for cause, which in (
         ("the final norm's gain", share < 0.25),
