@@ -12,21 +12,17 @@ import pandas as pd
 from ..core.arrays import Array, magnitude
 from ..core.options import MASKED_BELOW
 
-# %% ../../nbs/method/07_robust.ipynb #edaae7e5
-_TIMES_THE_MEDIAN = 5
-_LARGEST_SHARE = 0.05
-
-
-def outliers(states: Array) -> Array:
-    "The numbers of the few rows of (n, d) that lie far from all the rest."
+# %% ../../nbs/method/07_robust.ipynb #30eecd65
+def outliers(states: Array, times: float = 5, share: float = 0.05) -> Array:
+    "The rows of (n, d) over so many `times` the median distance out, if they are at most `share`."
     columns = np.divide(states.T, magnitude(states), dtype=np.result_type(states, "f"), order="C")
     ordered = np.sort(columns)  # several times quicker than `np.median`
     n = len(states)
     columns -= (ordered[:, (n - 1) // 2, None] + ordered[:, n // 2, None]) / 2
     distances = np.sqrt(np.einsum("dn,dn->n", columns, columns, dtype=np.float64))
     usual = np.median(distances) or np.inf  # most rows are one point, which sets no scale
-    far = np.flatnonzero(distances > _TIMES_THE_MEDIAN * usual)
-    return far if len(far) <= _LARGEST_SHARE * n else far[:0]
+    far = np.flatnonzero(distances > times * usual)
+    return far if len(far) <= share * n else far[:0]
 
 # %% ../../nbs/method/07_robust.ipynb #8ffbfc52
 CLEAR_ABOVE = 2.0

@@ -208,19 +208,19 @@ def shape_of(job: Job) -> Shape | None:
     found = _own_config(job) or shipped_shapes().get(job.name)
     return read_shape(found) if isinstance(found, dict) else None
 
-# %% ../../nbs/reproduction/08_plan.ipynb #9ef98406
+# %% ../../nbs/reproduction/08_plan.ipynb #e5b52432
 def new_contexts(needs: Iterable[Need]) -> Iterator[tuple[Need, int]]:
     "Each need, with the number of its contexts that no earlier need has extracted."
     done: dict[tuple[Any, ...], int] = {}
     for need in needs:
-        options = need.job.options
-        key: tuple[Any, ...] = (
+        sample = map(need.job.get, ("texts", "min_tokens", "max_tokens", "per_text"))
+        key = (
             need.job.label,
             need.member,
             need.work.contexts,
-            need.job.get("texts"),
+            need.owner.get("precision"),
+            *sample,
         )
-        key += (options.min_tokens, options.max_tokens, need.owner.options.precision)
         count = need.job.number("n")
         yield need, max(count - done.get(key, 0), 0)
         done[key] = max(count, done.get(key, 0))
@@ -237,7 +237,7 @@ class Budget:
     operations: dict[str, float] = field(default_factory=dict)  # by precision
     unknown: list[str] = field(default_factory=list)  # models whose shape is not known
 
-# %% ../../nbs/reproduction/08_plan.ipynb #e2b856ce
+# %% ../../nbs/reproduction/08_plan.ipynb #2b72602f
 def _download_budget(job: Job, shape: Shape) -> int:
     "The bytes that the hub says are missing, or else those that the shape implies."
     with suppress(ModelUnavailable):
@@ -256,7 +256,7 @@ def _add_model(budget: Budget, needs: Sequence[Need], shape: Shape, exact: bool)
         with suppress(PGAError):
             cached += (here := need.cached() if exact else 0)
             count = min(count, need.job.number("n") - here)
-        tokens = count * typical_length(need.job)
+        tokens = count * typical_length(need.job) / need.job.options.per_text
         weights = shape.depth * shape.block + shape.vocab * shape.width * need.work.loss
         operations = 2 * weights * (tokens + need.work.tokens(need.job))
         budget.operations[precision] = budget.operations.get(precision, 0) + operations

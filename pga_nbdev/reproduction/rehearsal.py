@@ -85,7 +85,7 @@ def _check_states(states: States, folder: Path) -> None:
     if not error < _STATE_TOLERANCE[options.precision]:
         raise PGAError(f"Its states differ from those of float32 on the CPU, by {error:.2%}.")
 
-# %% ../../nbs/reproduction/14_rehearsal.ipynb #24bd8faf
+# %% ../../nbs/reproduction/14_rehearsal.ipynb #b576230a
 def _own_passes(need: Need, times: ModelTimes) -> tuple[str, float]:
     "The kind and the seconds of a need's work beyond its states."
     job = need.job
@@ -106,8 +106,8 @@ def _model_seconds(needs: Sequence[Need], times: ModelTimes) -> Counter[str]:
     spent["loading"] = (times.loading + times.keeping) * len(work_by_model(needs))
     for need, count in new_contexts(needs):
         if count:
-            length = typical_length(need.job)
-            spent["forward passes"] += times.extraction(count, length, need.work.loss)
+            texts, length = -(-count // need.job.options.per_text), typical_length(need.job)
+            spent["forward passes"] += times.extraction(texts, length, need.work.loss)
     for need in sorted(needs, key=lambda need: isinstance(need.work, Gradients)):
         kind, seconds = _own_passes(need, times)
         spent[kind] += seconds

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from ..results.legacy import unsealed_rows_cut
 
 from ..core.errors import ModelUnavailable, PGAError, first_line, note
 from ..core.files import csv_text, write_files
@@ -27,6 +26,7 @@ from ..models.cache import CacheFolder, deriving_for
 from ..models.checkpoint import SMALL_FILES
 from .jobs import Job, Need, Work, source_hash
 from .settings import Settings
+from ..results.legacy import unsealed_rows_cut
 
 # %% ../../nbs/reproduction/04_rows.ipynb #02231021
 STAMP = ["n", "max_tokens", "precision", "texts", "text_hash", "options", "version"]
@@ -100,10 +100,18 @@ class Experiment:
         if any(errors) and not run_answers():  # the runner reports them itself, at its end
             raise next(filter(None, errors))
 
-# %% ../../nbs/reproduction/04_rows.ipynb #326a76a0
+# %% ../../nbs/reproduction/04_rows.ipynb #3f597b88
 def _choices(experiment: Experiment, job: Job) -> list[str]:
     own = [f"{key}={'/'.join(map(str, job.numbers(key)))}" for key in experiment.keys]
-    scoring = ("k", "ccr", "n_null", "seed", "min_tokens") if experiment.work else ()
+    if not experiment.work:
+        return own
+    scoring = ["per_text"] * (job.options.per_text > 1) + [
+        "k",
+        "ccr",
+        "n_null",
+        "seed",
+        "min_tokens",
+    ]
     return own + [f"{key}={getattr(job.options, key)}" for key in scoring]
 
 

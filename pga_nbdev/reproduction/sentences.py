@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-from ..results.style import display_name
-from ..results.tables import listing
 
 from ..core.options import MASKED_BELOW
+from ..results.style import display_name
+from ..results.tables import listing
 
 # %% ../../nbs/reproduction/07_sentences.ipynb #5b8248f7
 @dataclass(frozen=True)
@@ -294,7 +294,7 @@ def _tracks(table: Tables) -> str:
         f"{largest['rho_position']:.2f} with its position."
     )
 
-# %% ../../nbs/reproduction/07_sentences.ipynb #9fe8cf72
+# %% ../../nbs/reproduction/07_sentences.ipynb #f2c6922b
 def _removal(table: Tables) -> str:
     rows = table("removal", f"z < {MASKED_BELOW}")
     given = rows[rows.arm == "given"]
@@ -306,22 +306,23 @@ def _removal(table: Tables) -> str:
 
 
 def _early(table: Tables) -> str:
-    rows = table("regimes", "masked_to <= 0.5")
+    rows = table("common_masked", "control == 'fixed k'")
+    lost = rows.model[(rows.by_z != "none") & (rows.masked_layers == 0)]
     return (
-        f"Not in {names(rows.model)}, whose masked layers all lie between "
-        f"{rows.masked_from.min():.0%} and {rows.masked_to.max():.0%} of the depth."
+        f"On one sample for all, z and z_robust both mask {rows.masked_layers.sum():.0f} layers, "
+        f"{rows.early_layers.sum():.0f} of them before the middle. z_robust bears out none "
+        f"of the layers that z masks in {names(lost)}."
     )
 
 
 def _last_layer(table: Tables) -> str:
-    rows = table("regimes", f"last_z < {MASKED_BELOW}")
-    tied = table("regimes").query("tied == 1")
+    rows = table("common_masked", f"control == 'fixed k' and last_z < {MASKED_BELOW}")
     return (
-        f"It is far below chance in {names(rows.model)} (z {_each(rows.last_z, '+.0f')}), "
-        f"which includes {rows.tied.sum():.0f} of the {len(tied)} models with tied embeddings."
+        f"By z it is below chance in {names(rows.model)} ({_each(rows.last_z, '+.0f')}). With the "
+        f"final norm's gain folded in, z_robust is {_each(rows.last_z_robust, '+.0f')}."
     )
 
-# %% ../../nbs/reproduction/07_sentences.ipynb #0f89bb4c
+# %% ../../nbs/reproduction/07_sentences.ipynb #05f30aac
 class Question(NamedTuple):
     "A question of our own: its notebook, the table that it rests on, and its answer."
 
@@ -337,6 +338,6 @@ BEYOND = [
     Question("What writes the masking components?", "88_mechanism", "suspects", _writers),
     Question("What do they track?", "88_mechanism", "tracks", _tracks),
     Question("Does the model need them?", "88_mechanism", "removal", _removal),
-    Question("Does masking always come late?", "76_discussion", "regimes", _early),
-    Question("Is the last layer always aligned?", "76_discussion", "regimes", _last_layer),
+    Question("Does masking always come late?", "89_common", "common_masked", _early),
+    Question("Is the last layer always aligned?", "89_common", "common_masked", _last_layer),
 ]
