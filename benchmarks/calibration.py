@@ -1,6 +1,6 @@
 """How often each statistic does what it claims.
 
-    python benchmarks/calibration.py [intervals differences unpaired clear power p ablation]
+    python benchmarks/calibration.py [differences clear power intervals percentiles p ablation]
 
 Every part is a seeded simulation on made-up layers, where fresh samples can be had at will. The
 truth of an interval is the mean estimate over fresh samples. tests/test_calibration.py runs small
@@ -9,6 +9,7 @@ versions of the same functions.
 
 import argparse
 import os
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -17,12 +18,16 @@ import pandas as pd
 from pga_nbdev.analyses.ablate import mean_intervals
 from pga_nbdev.core.arrays import Array
 from pga_nbdev.core.options import Options
-from pga_nbdev.method.intervals import bootstrap, jackknife, percentile_intervals, with_jackknife
+from pga_nbdev.method.intervals import bootstrap, percentile_intervals
 from pga_nbdev.method.nulls import null_bases
-from pga_nbdev.method.score import Question, score, score_layers, summarise
-from pga_nbdev.studies.compare import compare
+from pga_nbdev.method.score import Question, score, summarise
+from pga_nbdev.models.states import States
+from pga_nbdev.studies.compare import Comparison, compare
+from pga_nbdev.studies.measure import measure
 
 WIDTH, K = 64, 8
+PER_TEXT = 8
+SCORES = ("z", "z_robust", "gap")
 READOUT = np.eye(WIDTH)[:, :K]
 AXIS = np.arange(WIDTH)
 # The last axis is the one that CCR removes. Bright layers vary most inside the readout, and
@@ -33,104 +38,133 @@ SCALES = {
 }
 
 
+def generator(*case: object) -> np.random.Generator:
+    """Each case has random numbers of its own."""
+    return np.random.default_rng(list(repr(case).encode()))
+
+
 def fresh(kind: str, count: int, n: int, rng: np.random.Generator) -> Array:
-    """`count` samples of a planted layer. `heavy` is the bright one, with Student's t of 3 df."""
-    if kind == "heavy":
-        return rng.standard_t(3, (count, n, WIDTH)) * SCALES["bright"]
-    return rng.standard_normal((count, n, WIDTH)) * SCALES[kind]
+    """`count` samples of a planted layer. All but `dark` are kinds of the bright one."""
+    shape = (count, n, WIDTH)
+    states = rng.standard_t(3, shape) if kind == "heavy" else rng.standard_normal(shape)
+    if kind == "texts":  # the states of a text share a third of their variance
+        shared = rng.standard_normal((count, n // PER_TEXT, WIDTH)).repeat(PER_TEXT, axis=1)
+        states = (2 / 3) ** 0.5 * states + (1 / 3) ** 0.5 * shared
+    states *= SCALES.get(kind, SCALES["bright"])
+    if kind == "sinks":  # one context in 50, at about 15 times the usual length
+        states[:, ::50, 20] += 170
+    return states
+
+
+def as_states(layers: Array, kind: str) -> States:
+    """Samples as the layers of one `States`, which knows the text of each row."""
+    states = States.from_arrays(layers)
+    index = np.arange(layers.shape[1]) // (PER_TEXT if kind == "texts" else 1)
+    return replace(states, contexts=replace(states.contexts, text_index=index.tolist()))
+
+
+def measured(layers: Array, kind: str, null: str, **options: int) -> pd.DataFrame:
+    return measure(as_states(layers, kind), basis=READOUT, null=null, n_null=20, **options).table
+
+
+def compared(first: Array, second: Array, kind: str, null: str, **options: object) -> Comparison:
+    sides = (as_states(layers, kind) for layers in (first, second))
+    return compare(*sides, basis=READOUT, null=null, n_null=20, **options)
 
 
 def covered(table: pd.DataFrame, name: str, truth: float) -> float:
     return float(((table[f"{name}_low"] <= truth) & (truth <= table[f"{name}_high"])).mean())
 
 
-def interval_rates(
-    kind: str, n: int, null: str, runs: int, percentiles: bool = False
-) -> dict[str, float]:
-    """The coverage of the intervals of z and the gap."""
-    rng = np.random.default_rng([0, n])
-    options = Options(k=K, n_null=20, null=null, bootstrap=20)
-    samples = fresh(kind, 2 * runs, n, rng)
-    scores = score_layers(samples, READOUT, options)
-    table = summarise(scores)
-    if percentiles:
-        found = table[:runs].join(
-            percentile_intervals(bootstrap(samples[:runs], READOUT, options, range(100)))
-        )
-    else:
-        drawn = np.isfinite(scores.null[:runs, 0])
-        found = with_jackknife(
-            table[:runs], jackknife(samples[:runs], READOUT, options, range(20), "cpu", drawn)
-        )
-    return {name: covered(found, name, table[name].mean()) for name in ("z", "gap")}
+def interval_rates(kind: str, n: int, null: str, runs: int) -> dict[str, float]:
+    """The coverage of `measure`'s intervals."""
+    samples = fresh(kind, 3 * runs, n, generator("intervals", kind, n, null))
+    truth = measured(samples, kind, null).mean()
+    found = measured(samples[:runs], kind, null, bootstrap=20)
+    return {name: covered(found, name, truth[name]) for name in SCORES}
 
 
-def compared(first: Array, second: Array, null: str, **options: object) -> pd.DataFrame:
-    """`compare`'s table, from the public function."""
-    return compare(first, second, basis=READOUT, null=null, **{"n_null": 20, **options}).table
+def percentile_rates(runs: int) -> dict[str, float]:
+    """The coverage of the paper's intervals, from 100 resamples."""
+    samples = fresh("bright", 10 * runs, 100, generator("percentiles"))
+    truth = measured(samples, "bright", "uniform").mean()
+    resampled = bootstrap(samples[:runs], READOUT, Options(k=K, n_null=20), range(100))
+    found = percentile_intervals(resampled)
+    return {name: covered(found, name, truth[name]) for name in ("z", "gap")}
 
 
-def coverage(first: Array, second: Array, null: str, paired: bool) -> dict[str, float]:
-    """The coverage of `compare`'s intervals. Each sample is a layer, and half are compared."""
-    options = Options(k=K, n_null=20, null=null)
-    a, b = (summarise(score_layers(samples, READOUT, options)) for samples in (first, second))
-    runs = len(first) // 2
-    found = compared(first[:runs], second[:runs], null, paired=paired)
-    return {
-        name: covered(found, f"delta_{name}", (b[name] - a[name]).mean()) for name in ("z", "gap")
-    }
+def coverage(found: list[Comparison], truth: pd.Series) -> dict[str, float]:
+    """The share of layers that each interval covers, and of runs that the simultaneous one does."""
+    table = pd.concat(each.table for each in found)
+    whole = [covered(each.table, "delta_z_joint", truth["z"]) == 1 for each in found]
+    by_layer = {name: covered(table, f"delta_{name}", truth[name]) for name in SCORES}
+    return by_layer | {"simultaneous": float(np.mean(whole))}
 
 
-def difference_rates(kind: str, n: int, null: str, runs: int) -> dict[str, float]:
-    """Paired contexts: B is A with its readout stretched, and some noise."""
-    rng = np.random.default_rng([1, n])
-    first = fresh(kind, 2 * runs, n, rng)
-    second = first * np.where(AXIS < K, 1.15, 1) + 0.5 * rng.standard_normal(first.shape)
-    return coverage(first, second, null, paired=True)
+def difference_rates(kind: str, other: str, n: int, null: str, runs: int) -> dict[str, float]:
+    """The coverage of `compare`'s intervals, against independent samples of an `other` kind.
 
-
-def unpaired_rates(kind_a: str, kind_b: str, n: int, null: str, runs: int) -> dict[str, float]:
-    """Two sources: independent samples of two layers."""
-    rng = np.random.default_rng([4, n])
-    first, second = (fresh(kind, 2 * runs, n, rng) for kind in (kind_a, kind_b))
-    return coverage(first, second, null, paired=False)
-
-
-def clear_layers(first: Array, second: Array, null: str, **options: object) -> pd.Series:
-    table = compared(first, second, null, **options)
-    return (table.delta_z_joint_low > 0) | (table.delta_z_joint_high < 0)
-
-
-def false_rate(null: str, paired: bool, runs: int) -> float:
-    """The share of runs in which any of 25 unchanged layers is clear.
-
-    The layers are independent, which is the worst case, and of all three kinds. Paired sides are
-    the same states, each with its own noise. There are 40 contexts, 10 groups and 10 draws.
+    If that is "paired", B is A with its readout stretched, and some noise.
     """
-    rng = np.random.default_rng([5, paired])
+    rng = generator("differences", kind, other, n, null)
+    first = fresh(kind, 3 * runs, n, rng)
+    if paired := other == "paired":
+        noise = fresh("texts" if kind == "texts" else "bright", 3 * runs, n, rng) / SCALES["bright"]
+        second = first * np.where(AXIS < K, 1.15, 1) + 0.5 * noise
+    else:
+        second = fresh(other, 3 * runs, n, rng)
+    truth = measured(second, kind, null).mean() - measured(first, kind, null).mean()
+    batches = (slice(start, min(start + 25, runs)) for start in range(0, runs, 25))
+    found = [compared(first[some], second[some], kind, null, paired=paired) for some in batches]
+    return coverage(found, truth)
+
+
+def false_rates(null: str, paired: bool, runs: int) -> dict[str, float]:
+    """The share of runs in which any of 25 unchanged layers is clear, and the coverage there.
+
+    The layers are independent, which is the worst case, and of three kinds. Paired sides are the
+    same states, each with its own noise.
+    """
+    rng = generator("clear", null, paired)
     kinds = [("bright", "dark", "heavy")[layer % 3] for layer in range(25)]
     found = []
     for seed in range(runs):
-        first, second = (np.concatenate([fresh(kind, 1, 40, rng) for kind in kinds]) for _ in "ab")
+        first, second = (np.concatenate([fresh(kind, 1, 100, rng) for kind in kinds]) for _ in "ab")
         if paired:
             first, second = first + 0.3 * rng.standard_normal((2, *first.shape))
-        small = {"paired": paired, "seed": seed, "bootstrap": 10, "n_null": 10}
-        found.append(clear_layers(first, second, null, **small).any())
-    return float(np.mean(found))
+        found.append(compared(first, second, "mixed", null, paired=paired, seed=seed))
+    by_layer = [covered(each.table, "delta_z", 0) < 1 for each in found]
+    return coverage(found, pd.Series(0, SCORES)) | {
+        "clear": float(np.mean([bool(each.changed) for each in found])),
+        "clear with no allowance for 25": float(np.mean(by_layer)),
+    }
 
 
-def found_rate(null: str, paired: bool) -> float:
-    """The share of 25 changed layers that are clear. Each is bright in A and dark in B, n = 100."""
-    rng = np.random.default_rng([6, paired])
-    first, other = (fresh("bright", 25, 100, rng) for _ in "ab")
-    second = (first if paired else other) / SCALES["bright"] * SCALES["dark"]
-    second += 0.3 * rng.standard_normal(first.shape)
-    return float(clear_layers(first, second, null, paired=paired).mean())
+def found_rates(stretch: float, paired: bool, runs: int) -> dict[str, float]:
+    """The share of layers that are clear, 25 at a time, if B's readout is stretched by so much.
+
+    Under the analytic null, 20 rescorings give the simultaneous interval that 40 do.
+    """
+    rng = generator("power", stretch, paired)
+    found = []
+    for _ in range(runs):
+        first, second = (fresh("bright", 25, 100, rng) for _ in "ab")
+        if paired:
+            first, second = first + 0.3 * rng.standard_normal((2, *first.shape))
+        second = second * np.where(AXIS < K, stretch, 1)
+        found.append(compared(first, second, "bright", "analytic", paired=paired, bootstrap=20))
+    table = pd.concat(each.table for each in found)
+    return {
+        "clear": sum(len(each.changed) for each in found) / len(table),
+        "z in A": float(table.z_a.mean()),
+        "z in B": float(table.z_b.mean()),
+        "spread of delta_z": float(table.delta_z.std()),
+    }
 
 
 def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, float]:
     """How often a random readout gets p ≤ 0.05 in a layer, and p_adj ≤ 0.05 in any layer."""
-    rng = np.random.default_rng(2)
+    rng = generator("p", null, draws)
     options = Options(k=16, n_null=draws, null=null)
     tables = []
     for batch in range(runs // 10):  # ten readouts share each set of states and draws
@@ -151,9 +185,9 @@ def p_rates(null: str, draws: int, runs: int, layers: int = 12) -> dict[str, flo
     }
 
 
-def ablation_rates(n: int, runs: int, tail: float = 1.2) -> dict[str, float]:
+def ablation_rates(n: int, tail: float, runs: int) -> dict[str, float]:
     """The coverage of `ablate`'s intervals, on log-normal KLs (σ = `tail`) and skewed entropies."""
-    rng = np.random.default_rng([3, n])
+    rng = generator("ablation", n, tail)
     kl = rng.lognormal(-3, tail, (n, runs))
     found = {
         "kl": kl,
@@ -168,83 +202,42 @@ def ablation_rates(n: int, runs: int, tail: float = 1.2) -> dict[str, float]:
     return {name: covered(mean_intervals(found), name, value) for name, value in truth.items()}
 
 
-def intervals() -> None:
-    """Coverage of the 95% intervals of z and the gap"""
-    small = [
-        (kind, 100, null, 250)
-        for kind in ("bright", "dark", "heavy")
-        for null in ("uniform", "analytic")
-    ]
-    large = [
-        ("bright", 1000, "uniform", 100),
-        ("dark", 1000, "analytic", 100),
-        ("heavy", 1000, "analytic", 100),
-    ]
-    for case in (*small, *large):
-        print("  {}, n = {}, {}, {} samples:".format(*case), interval_rates(*case), flush=True)
-    percentiles = interval_rates("bright", 100, "uniform", 50, percentiles=True)
-    print("  the paper's percentiles, bright, n = 100, uniform, 50 samples:", percentiles)
-
-
-def differences() -> None:
-    """Coverage of the 95% intervals of compare"""
-    for kind, null in (("bright", "uniform"), ("dark", "analytic"), ("heavy", "analytic")):
-        print(
-            f"  {kind}, n = 100, {null}, 100 samples:",
-            difference_rates(kind, 100, null, 100),
-            flush=True,
-        )
-
-
-def unpaired() -> None:
-    """Coverage of the 95% intervals of compare, for two sources of texts"""
-    for case in (
-        ("bright", "bright", 100, "uniform", 100),
-        ("bright", "dark", 100, "analytic", 100),
-        ("bright", "heavy", 100, "analytic", 100),
-        ("bright", "dark", 400, "analytic", 50),
-    ):
-        label = "  {} against {}, n = {}, {}, {} samples:".format(*case)
-        print(label, unpaired_rates(*case), flush=True)
-
-
-def clear() -> None:
-    """The share of runs in which compare calls any of 25 unchanged layers clear"""
-    for paired in (True, False):
-        for null in ("analytic", "uniform"):
-            print(f"  {null}, {paired=}, 30 runs:", false_rate(null, paired, 30), flush=True)
-
-
-def power() -> None:
-    """The share of 25 changed layers that compare calls clear"""
-    for paired in (True, False):
-        for null in ("analytic", "uniform"):
-            print(f"  {null}, {paired=}:", found_rate(null, paired), flush=True)
-
-
-def p() -> None:
-    """The share of random readouts at or below 0.05"""
-    for null, draws in (("uniform", 20), ("uniform", 100), ("analytic", 100)):
-        print(
-            f"  {null}, n_null = {draws}, 2,000 readouts:", p_rates(null, draws, 2000), flush=True
-        )
-
-
-def ablation() -> None:
-    """Coverage of the 95% intervals of ablate"""
-    for n in (50, 200, 1000):
-        for tail in (0.8, 1.2, 1.5):
-            print(f"  n = {n}, σ = {tail}, 10,000 samples:", ablation_rates(n, 10_000, tail))
-
+# Each part's function and its cases. The last number of a case is that of its samples, or runs.
+PARTS = {
+    "differences": (
+        difference_rates,
+        [
+            ("bright", "paired", 100, "uniform", 400),
+            ("texts", "paired", 128, "analytic", 400),
+            ("sinks", "paired", 100, "analytic", 50),
+        ],
+    ),
+    "clear": (false_rates, [("analytic", True, 16), ("analytic", False, 16)]),
+    "power": (found_rates, [(by, paired, 1) for by in (0.9, 0.75) for paired in (True, False)]),
+    "intervals": (
+        interval_rates,
+        [
+            ("bright", 100, "uniform", 150),
+            ("dark", 100, "analytic", 150),
+            ("heavy", 100, "analytic", 150),
+            ("sinks", 100, "analytic", 150),
+            ("texts", 128, "analytic", 200),
+            ("bright", 400, "analytic", 50),
+        ],
+    ),
+    "percentiles": (percentile_rates, [(20,)]),
+    "p": (p_rates, [("uniform", 20, 1000), ("uniform", 100, 1000), ("analytic", 100, 1000)]),
+    "ablation": (ablation_rates, [(n, tail, 10_000) for n in (50, 200, 1000) for tail in (1.2, 2)]),
+}
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part
-        for part in (intervals, differences, unpaired, clear, power, p, ablation)
-    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="by default, all")
     os.environ["TQDM_DISABLE"] = "1"
-    for name in parser.parse_args().parts or parts:
-        print(f"{name}: {parts[name].__doc__}")
-        parts[name]()
+    for part in parser.parse_args().parts or PARTS:
+        rates, cases = PARTS[part]
+        print(f"{part}: {rates.__doc__.splitlines()[0]}")
+        for case in cases:
+            start = time.process_time()
+            found = ", ".join(f"{name} {rate:.4f}" for name, rate in rates(*case).items())
+            print(f"  {case}: {found} ({time.process_time() - start:.0f} s)", flush=True)

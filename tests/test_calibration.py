@@ -9,20 +9,20 @@ SIMULATE = runpy.run_path(str(ROOT / "benchmarks" / "calibration.py"))
 
 
 @pytest.mark.parametrize(
-    ("kind", "null"), [("bright", "uniform"), ("dark", "analytic"), ("heavy", "analytic")]
+    ("kind", "null"), [("bright", "uniform"), ("dark", "analytic"), ("sinks", "analytic")]
 )
 def test_intervals_cover(kind, null):
     assert min(SIMULATE["interval_rates"](kind, 100, null, runs=50).values()) >= 0.88
 
 
 def test_the_simulation_can_tell_an_interval_that_does_not_cover():
-    assert (
-        SIMULATE["interval_rates"]("bright", 100, "uniform", runs=12, percentiles=True)["z"] < 0.8
-    )
+    assert SIMULATE["percentile_rates"](runs=12)["z"] < 0.8
 
 
-def test_the_intervals_of_a_difference_cover():
-    assert min(SIMULATE["difference_rates"]("bright", 60, "analytic", runs=20).values()) >= 0.85
+@pytest.mark.parametrize(("kind", "n"), [("bright", 60), ("texts", 128)])
+def test_the_intervals_of_a_difference_cover(kind, n):
+    rates = SIMULATE["difference_rates"](kind, "paired", n, "analytic", 20)
+    assert min(rates["z"], rates["z_robust"], rates["gap"]) >= 0.85
 
 
 @pytest.mark.parametrize("null", ["uniform", "analytic"])
@@ -32,4 +32,5 @@ def test_a_random_readout_is_seldom_significant(null):
 
 
 def test_the_intervals_of_an_ablation_cover():
-    assert all(0.92 < rate < 0.97 for rate in SIMULATE["ablation_rates"](200, runs=2000).values())
+    rates = SIMULATE["ablation_rates"](200, 1.2, runs=2000)
+    assert 0.92 < rates.pop("kl") < 0.99 and all(0.92 < rate < 0.97 for rate in rates.values())

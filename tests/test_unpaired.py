@@ -89,5 +89,6 @@ def test_a_generation_prompt_is_for_the_side_with_the_chats(folder, plain):
 
 
 def test_the_intervals_of_independent_samples_cover():
-    simulate = runpy.run_path(str(ROOT / "benchmarks" / "calibration.py"))["unpaired_rates"]
-    assert min(simulate("bright", "dark", 60, "analytic", runs=30).values()) >= 0.87
+    simulate = runpy.run_path(str(ROOT / "benchmarks" / "calibration.py"))["difference_rates"]
+    rates = simulate("bright", "dark", 60, "analytic", runs=30)
+    assert min(rates["z"], rates["gap"]) >= 0.87
