@@ -8,7 +8,6 @@ versions of the same functions.
 """
 
 import argparse
-import os
 import time
 from dataclasses import replace
 
@@ -119,20 +118,20 @@ def difference_rates(kind: str, other: str, n: int, null: str, runs: int) -> dic
     return coverage(found, truth)
 
 
-def false_rates(null: str, paired: bool, runs: int) -> dict[str, float]:
+def false_rates(paired: bool, n: int, draws: int, runs: int) -> dict[str, float]:
     """The share of runs in which any of 25 unchanged layers is clear, and the coverage there.
 
     The layers are independent, which is the worst case, and of three kinds. Paired sides are the
     same states, each with its own noise.
     """
-    rng = generator("clear", null, paired)
+    rng = generator("clear", paired, n, draws)
     kinds = [("bright", "dark", "heavy")[layer % 3] for layer in range(25)]
     found = []
     for seed in range(runs):
-        first, second = (np.concatenate([fresh(kind, 1, 100, rng) for kind in kinds]) for _ in "ab")
+        first, second = (np.concatenate([fresh(kind, 1, n, rng) for kind in kinds]) for _ in "ab")
         if paired:
             first, second = first + 0.3 * rng.standard_normal((2, *first.shape))
-        found.append(compared(first, second, "mixed", null, paired=paired, seed=seed))
+        found.append(compare(first, second, basis=READOUT, n_null=draws, paired=paired, seed=seed))
     by_layer = [covered(each.table, "delta_z", 0) < 1 for each in found]
     return coverage(found, pd.Series(0, SCORES)) | {
         "clear": float(np.mean([bool(each.changed) for each in found])),
@@ -209,19 +208,18 @@ PARTS = {
         [
             ("bright", "paired", 100, "uniform", 400),
             ("texts", "paired", 128, "analytic", 400),
-            ("sinks", "paired", 100, "analytic", 50),
         ],
     ),
-    "clear": (false_rates, [("analytic", True, 16), ("analytic", False, 16)]),
+    "clear": (false_rates, [(True, 50, 10, 20), (False, 50, 10, 20)]),
     "power": (found_rates, [(by, paired, 1) for by in (0.9, 0.75) for paired in (True, False)]),
     "intervals": (
         interval_rates,
         [
-            ("bright", 100, "uniform", 150),
-            ("dark", 100, "analytic", 150),
-            ("heavy", 100, "analytic", 150),
-            ("sinks", 100, "analytic", 150),
+            ("sinks", 100, "analytic", 100),
             ("texts", 128, "analytic", 200),
+            ("bright", 100, "uniform", 100),
+            ("dark", 100, "analytic", 100),
+            ("heavy", 100, "analytic", 100),
             ("bright", 400, "analytic", 50),
         ],
     ),
@@ -233,7 +231,6 @@ PARTS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="by default, all")
-    os.environ["TQDM_DISABLE"] = "1"
     for part in parser.parse_args().parts or PARTS:
         rates, cases = PARTS[part]
         print(f"{part}: {rates.__doc__.splitlines()[0]}")

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import SMALL, tiny_model, tiny_tokenizer
 from matplotlib.colors import to_rgba
+from transformers import TrainerState
 
 import pga_nbdev as pga
 from pga_nbdev.results.style import INK
@@ -83,3 +84,32 @@ def test_the_logs_hold_both_scores():
     for name in ("z_robust", "z_robust_low"):
         assert [logs[f"pga/{name}_layer_{at}"] for at in range(4)] == table[name].tolist()
     assert logs["pga/min_z_robust"] == pytest.approx(table.z_robust.min())
+
+
+def starts_a_word(token):
+    return token.startswith(" ")
+
+
+@pytest.mark.parametrize(
+    "chosen", [{"per_text": 4}, {"position": "mean"}, {"where": starts_a_word, "min_tokens": 4}]
+)
+def test_every_study_follows_other_positions(chosen, folder, other_folder, tmp_path):
+    given = SMALL | {"layers": [2], "bootstrap": 40} | chosen
+    wanted = pga.measure(folder, **given).table
+    found = pga.compare(folder, other_folder, **given)
+    assert found.table.z_a.equals(wanted.z) and found.resamples == min(
+        20, 40 // chosen.get("per_text", 1)
+    )
+    assert pga.Comparison.load(found.save(tmp_path / "out")).changed == found.changed
+    tracked = pga.track(folder.parent, revisions={folder.name: 1}, **given).table
+    assert np.allclose(tracked.z_robust_low, wanted.z_robust_low)
+    callback = pga.PGACallback(tokenizer=tiny_tokenizer(), **given)
+    callback.on_train_begin(None, TrainerState(), None, model=tiny_model())
+    assert np.allclose(callback.track.table.z_robust, wanted.z_robust, atol=0.01)
+
+
+def test_a_track_tells_two_functions_of_one_name_apart(folder):
+    given = SMALL | {"layers": [2], "min_tokens": 4}
+    for where in (lambda token: " " in token, lambda token: " " not in token):
+        tracked = pga.track(folder.parent, revisions={folder.name: 1}, where=where, **given)
+        assert tracked.table.z.equals(pga.measure(folder, where=where, **given).table.z)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Comparison', 'compare']
 
-# %% ../../nbs/studies/05_compare.ipynb #deb64236
+# %% ../../nbs/studies/05_compare.ipynb #2c4f84c9
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -30,6 +30,7 @@ from pga_nbdev.results.run import (
     Run,
     layer_list,
     model_clause,
+    robust_clause,
     run_labels,
     sample_clause,
     scoring_clause,
@@ -144,7 +145,7 @@ def _table(
         columns |= {f"delta_{name}{end}": values for end, values in ends.items()}
     return pd.DataFrame(columns)
 
-# %% ../../nbs/studies/05_compare.ipynb #fc8b0e14
+# %% ../../nbs/studies/05_compare.ipynb #fd65be09
 def _verdicts(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, str]:
     "The deciding intervals as text, the side of 0 that each is on (or 0), and the rule in words."
     ends = {
@@ -165,7 +166,7 @@ def _verdicts(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, str]:
 
 
 def _interval(*ends: float) -> str:
-    low, high = (f"{end:+z.2f}" if abs(end) >= 0.005 else f"{end:+z.1g}" for end in ends)
+    low, high = (f"{end:+z.2f}" if not 0 < abs(end) < 0.005 else f"{end:+.1g}" for end in ends)
     return "-" if np.isnan(ends).any() else f"[{low}, {high}]"
 
 
@@ -282,7 +283,7 @@ def _with_verdicts(table: pd.DataFrame, pattern: str) -> pd.DataFrame:
     words = _is_clear(table).map({True: "clear", False: ""})
     return _columns(table, pattern).join(_verdicts(table)[0]).assign(**{"": words})
 
-# %% ../../nbs/studies/05_compare.ipynb #45e5a649
+# %% ../../nbs/studies/05_compare.ipynb #a66a1e4e
 def _draw(table: pd.DataFrame, labels: list[str], caption: str, ax: "Axes | None") -> "Axes":
     from pga_nbdev.results.plots import axes_or_new
 
@@ -299,7 +300,8 @@ def _draw(table: pd.DataFrame, labels: list[str], caption: str, ax: "Axes | None
             low, high = table.delta_z_joint_low, table.delta_z_joint_high
             band(ax, table.layer_a, low, high, INK, alpha=0.07)
         if "delta_z_robust" in table:
-            ax.plot(table.layer_a, table.delta_z_robust, "x", color=INK, label="B − A in z_robust")
+            thin: dict[str, Any] = {"color": INK, "lw": 0.7, "ms": 3, "mfc": "white"}
+            ax.plot(table.layer_a, table.delta_z_robust, "o-", label="B − A in z_robust", **thin)
         if len(clear := table[_is_clear(table)]):
             ax.plot(clear.layer_a, clear.delta_z, "o", color=INK, mfc="none", ms=10, label="clear")
         zero_line(ax)
@@ -327,7 +329,7 @@ def _read(path: Path) -> dict[str, Any]:
         facts = {name: record[name] for name in ("resamples", "notes")}
         return sides | facts | {"table": table, "paired": was_paired(record)}
 
-# %% ../../nbs/studies/05_compare.ipynb #644c19f5
+# %% ../../nbs/studies/05_compare.ipynb #2022eebf
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
     "Two models, or two kinds of text, layer by layer."
@@ -361,7 +363,9 @@ class Comparison(Result):
     def method(self) -> str:
         "How this was measured, in one sentence that names every setting that moves z."
         intervals = f"and took 95% intervals for B less A from the spread of {self._resampling()}"
-        return f"{_both_methods(self.a.run, self.b.run)}, {intervals}{version_clause(self.a.run)}."
+        run = self.a.run
+        robust = robust_clause(run) if "delta_z_robust" in self.table else ""
+        return f"{_both_methods(run, self.b.run)}, {intervals}{version_clause(run)}{robust}."
 
     def heading(self) -> str:
         return "A: {}\nB: {}\n".format(*_side_names(self.a, self.b)) + self._caption()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['step_in', 'checkpoints_of', 'Track', 'track_of', 'track', 'history_table', 'plot_history']
 
-# %% ../../nbs/studies/06_track.ipynb #88585488
+# %% ../../nbs/studies/06_track.ipynb #61ae6c1a
 import hashlib
 import json
 import os
@@ -25,6 +25,7 @@ from ..core.options import Options, check_count, takes_options, whole_number
 from ..method.robust import is_masked
 from ..models.cache import Rows
 from ..models.model import Model
+from ..results.legacy import z_alone
 from ..results.result import Profile, Result
 from ..results.run import describe_run, method_sentence
 from ..results.store import FORMAT_VERSION, Files, content_hash
@@ -163,7 +164,7 @@ def _read(folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     whole = table.filter(["step", "layer", "draws"]).dropna(axis=1)
     return table.astype(dict.fromkeys(whole, "int64")), run
 
-# %% ../../nbs/studies/06_track.ipynb #4d7000c6
+# %% ../../nbs/studies/06_track.ipynb #0cb3fd41
 @dataclass(frozen=True, eq=False, repr=False)
 class Track(Result):
     "Subspace PGA of each layer, at each step of a training run."
@@ -177,7 +178,7 @@ class Track(Result):
     def notes(self) -> list[str]:
         "What a reader of this result should know, the failures first."
         failures = [f"Step {step} failed. {why}" for step, why in sorted(self.failed.items())]
-        return failures + list(self.run.get("notes", []))
+        return failures + self.run.get("notes", []) + z_alone(self.table, self.run)
 
     def _marked(self) -> pd.DataFrame:
         "The table, with `masked`. Where a whole step has no z_robust, z decides."
@@ -252,7 +253,7 @@ class Track(Result):
         failed = {int(step): why for step, why in run.pop("failed", {}).items()}
         return cls(table, run, failed)
 
-# %% ../../nbs/studies/06_track.ipynb #f089c188
+# %% ../../nbs/studies/06_track.ipynb #85568287
 def _merged_notes(profiles: Mapping[int, Profile]) -> list[str]:
     steps: dict[str, list[str]] = {}
     for step, profile in sorted(profiles.items()):
@@ -270,6 +271,8 @@ def track_of(profiles: Mapping[int, Profile], failed: Mapping[int, str], **facts
     table = pd.concat([profiles[step].table for step in steps], keys=steps, names=["step"])
     own = ("revision", "commit", "fingerprint")  # of one checkpoint
     run = {name: value for name, value in profiles[steps[0]].run.items() if name not in own}
+    if "outliers" in run:
+        run["outliers"] = {str(step): profiles[step].run["outliers"] for step in steps}
     run |= facts | {"notes": [*facts.get("notes", []), *_merged_notes(profiles)]}
     return Track(table.reset_index(0).reset_index(drop=True), run, dict(failed))
 
