@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['TABLES', 'KINDS', 'TRACKED', 'FOLLOWS', 'empty_table', 'find_causes', 'responsible', 'low_layers', 'artefacts',
-           'to_search', 'score_bands', 'Culprits', 'writers_size', 'draw_writers', 'top_writers', 'shares_of',
-           'followed', 'artefact_words', 'describe_cause']
+           'to_search', 'score_bands', 'Culprits', 'writers_size', 'draw_writers', 'findings', 'top_writers',
+           'shares_of', 'followed', 'artefact_words', 'describe_cause']
 
-# %% ../../nbs/diagnosis/02_causes.ipynb #fadb38cb
+# %% ../../nbs/diagnosis/02_causes.ipynb #c3520d76
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..analyses.lens import behaviour_table, final_divergences
 from ..core.arrays import Array
 from ..core.errors import PGAError
 from ..core.options import MASKED_BELOW
-from .controls import score_together
+from .controls import excused, score_together
 from pga_nbdev.method.components import (
     context_features,
     principal_directions,
@@ -78,7 +79,7 @@ def _drop(profile: Profile, layer: int) -> dict[str, Any]:
         "null_rise": table.null_mean[layer] - table.null_mean[best],
     }
 
-# %% ../../nbs/diagnosis/02_causes.ipynb #2a2cf9f6
+# %% ../../nbs/diagnosis/02_causes.ipynb #b4279114
 _MOST_CCR = 20
 
 
@@ -96,10 +97,10 @@ def find_causes(
     for order in range(ccr + 1, min(ccr + _MOST_CCR, min(n - 1, width) - 1)):
         if not (left := [layer for layer, row in rows.items() if "restoring_ccr" not in row]):
             break
-        (again,) = score_together({"": sample.varied(ccr=order, layers=left)}).values()
-        if isinstance(again, PGAError):  # nothing is left of these layers
+        again = score_together({"next": sample.varied(ccr=order, layers=left)}, refused={})
+        if not again:  # nothing is left of these layers
             break
-        for layer, z in zip(left, again.z, strict=True):
+        for layer, z in zip(left, again["next"].z, strict=True):
             restored = {"restoring_ccr": order, "restored_z": z} if z > 0 else {}
             rows[layer] |= {"searched_to": order} | restored
     table = pd.DataFrame(rows.values(), columns=TABLES["causes"])
@@ -186,23 +187,14 @@ def _heaviest(states: States, scores: Array) -> list[dict[str, Any]]:
         rows.append(row | {"text_index": states.contexts.text_index[i]})
     return rows
 
-# %% ../../nbs/diagnosis/02_causes.ipynb #3d350fa0
+# %% ../../nbs/diagnosis/02_causes.ipynb #1c8f7ec7
 TRACKED = {
     "entropy": "the prediction's entropy",
     "position": "the position",
     "frequency": "the last token's frequency",
 }
 
-
-def _size(direction: Array, centred: Array, basis: Array) -> dict[str, float]:
-    scores = centred @ direction
-    return {
-        "variance": scores @ scores / (centred**2).sum(),
-        "overlap": ((direction @ basis) ** 2).sum(),
-        "chance": basis.shape[1] / len(basis),
-    }
-
-# %% ../../nbs/diagnosis/02_causes.ipynb #ddd207e0
+# %% ../../nbs/diagnosis/02_causes.ipynb #5d00592d
 class Culprits:
     "Chosen principal components of some layers. `numbers` counts them from 1, before CCR."
 
@@ -230,9 +222,13 @@ class Culprits:
         bases = self.sample.bases()
         rows = []
         for place, direction, centred in self._each():
-            basis = bases[place["layer"]]
-            tracked = tracking(centred @ direction, features)
-            rows.append({**place, **_size(direction, centred, basis), **tracked})
+            basis, scores = bases[place["layer"]], centred @ direction
+            size = {
+                "variance": scores @ scores / (centred**2).sum(),
+                "overlap": ((direction @ basis) ** 2).sum(),
+                "chance": basis.shape[1] / len(basis),
+            }
+            rows.append({**place, **size, **tracking(scores, features)})
         tracks = [f"rho_{name}" for name in TRACKED]
         return pd.DataFrame(rows, columns=[*TABLES["components"], *tracks])
 
@@ -302,14 +298,50 @@ def draw_writers(
             ax.figure.colorbar(mesh, ax=ax, label="share of the variance", **look)
     return ax
 
-# %% ../../nbs/diagnosis/02_causes.ipynb #eba74121
+# %% ../../nbs/diagnosis/02_causes.ipynb #27d949f7
+def _by_layer(pieces: list[pd.DataFrame]) -> pd.DataFrame:
+    "One table, with the columns of the first piece."
+    whole = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
+    whole = whole.reindex(columns=pieces[0].columns)
+    whole = whole.astype({name: KINDS.get(name, float) for name in whole})
+    return whole.sort_values("layer", kind="stable", ignore_index=True)
+
+
+def findings(sample: Sample, profile: Profile) -> tuple[dict[str, Any], dict[str, str]]:
+    "The fields of a diagnosis that explain it, and the reason for each that was left out."
+    left_out: dict[str, str] = {}
+    entropy: Array | None = None
+    ccr, behaviour = sample.options.ccr, profile.table[["layer"]]
+    with excused(left_out, "behaviour"):
+        if sample.options.position == "mean":
+            raise PGAError("A mean state makes no prediction.")
+        entropy = final_divergences(sample.states)[1]
+    if entropy is not None:
+        behaviour = behaviour.merge(behaviour_table(sample.states, ccr))
+    pieces = {name: [empty_table(name)] for name in ("loadings", "attribution")}
+    pieces |= {"causes": [], "components": []}
+    directions: dict[int, Array] = {}
+    for layers, rows, searched in to_search(sample, profile):
+        causes = find_causes(searched, profile, layers)
+        culprits = Culprits(searched, responsible(causes, ccr))
+        directions |= culprits.directions
+        score = "z" if searched is sample else "z_robust"
+        pieces["causes"].append(causes.assign(cause="components", searched_on=score))
+        pieces["components"].append(culprits.table(None if entropy is None else entropy[rows]))
+        for name, make in (("loadings", culprits.loadings), ("attribution", culprits.attribution)):
+            with excused(left_out, name):
+                pieces[name].append(make())
+    pieces["causes"].append(artefacts(sample, profile))
+    found: dict[str, Any] = {name: _by_layer(some) for name, some in pieces.items()}
+    found["causes"] = found["causes"].merge(profile.table.filter(["layer", "z_robust"]))
+    found |= {"bands": empty_table("bands"), "behaviour": behaviour, "directions": directions}
+    with excused(left_out, "bands"):
+        found["bands"] = score_bands(sample, profile)
+    return found, left_out
+
+# %% ../../nbs/diagnosis/02_causes.ipynb #fa77defc
 FOLLOWS = 0.3
-
-
-def _writer_name(writer: str, block: int) -> str:
-    "As in: the embedding, attention 3, MLP 8."
-    names = {"attn": f"attention {block:.0f}", "mlp": f"MLP {block:.0f}"}
-    return names.get(writer, "the embedding")
+_WRITERS = {"attn": "attention {:.0f}", "mlp": "MLP {:.0f}"}
 
 
 def top_writers(shares: pd.DataFrame) -> str:
@@ -317,7 +349,8 @@ def top_writers(shares: pd.DataFrame) -> str:
     top = shares.nlargest(3, "share")
     top = top[top.share >= min(0.1, top.share.max())]
     return ", ".join(
-        f"{_writer_name(row.writer, row.block)} ({row.share:.0%})" for row in top.itertuples()
+        f"{_WRITERS.get(row.writer, 'the embedding').format(row.block)} ({row.share:.0%})"
+        for row in top.itertuples()
     )
 
 # %% ../../nbs/diagnosis/02_causes.ipynb #0f617ede

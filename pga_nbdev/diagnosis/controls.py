@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['AS_MEASURED', 'ROBUST', 'POOLED', 'EMBEDDING_CONTROL', 'CCR_CONTROLS', 'SAME', 'CAUSE', 'SIGNS', 'asks',
-           'control_options', 'score_together', 'control_rows', 'score_controls', 'control_notes', 'newly_masked',
+           'control_options', 'excused', 'score_together', 'score_controls', 'control_notes', 'newly_masked',
            'run_controls', 'z_by_control', 'by_question', 'draw_controls', 'sign_of', 'deciding', 'verdict', 'verdicts']
 
-# %% ../../nbs/diagnosis/01_controls.ipynb #48f35133
-from collections.abc import Mapping
+# %% ../../nbs/diagnosis/01_controls.ipynb #9d5a411a
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -71,7 +72,16 @@ def control_options(options: Options, width: int) -> dict[str, Options]:
     changed = {name: replace(options, **change) for name, change in changes.items()}
     return {name: replace(new, bootstrap=0) for name, new in changed.items() if new != options}
 
-# %% ../../nbs/diagnosis/01_controls.ipynb #15465302
+# %% ../../nbs/diagnosis/01_controls.ipynb #f4ef5fc4
+@contextmanager
+def excused(reasons: dict[str, str], name: str) -> Iterator[None]:
+    "If the block is refused, keep the reason under `name`, and go on."
+    try:
+        yield
+    except PGAError as error:
+        reasons[name] = str(error)
+
+
 def _question(sample: Sample) -> Question:
     "A sample as a question to the layers. Place L + 1 is the last layer before its norm."
     bases = sample.bases()
@@ -81,27 +91,30 @@ def _question(sample: Sample) -> Question:
     return Question(by_place, sample.options)
 
 
-def score_together(samples: Mapping[str, Sample]) -> dict[str, pd.DataFrame | PGAError]:
-    "The table of each sample, or why it has none. They share their states and site."
-    found: dict[str, pd.DataFrame | PGAError] = {}
-    questions = {}
+def _rows(name: str, table: pd.DataFrame, sample: Sample) -> pd.DataFrame:
+    columns = ["control", "layer", "n", "rho", "null_mean", "gap", "z", ROBUST]
+    return table.assign(control=name, n=len(sample.states.contexts)).filter(columns)
+
+
+def score_together(
+    samples: Mapping[str, Sample], refused: dict[str, str]
+) -> dict[str, pd.DataFrame]:
+    "The rows of samples that share their states and site. Any without rows joins `refused`."
+    questions, found = {}, {}
     for name, sample in samples.items():
-        try:
+        with excused(refused, name):
             questions[name] = _question(sample)
-        except PGAError as error:
-            found[name] = error
     if not questions:
-        return found
+        return {}
     layers = sample.states.hidden if sample.options.site == "resid" else sample.every_layer()
     answers = score([*layers, sample.states.prenorm], list(questions.values()), sample.device)
     for name, scores in zip(questions, answers, strict=True):
-        try:
-            found[name] = summarise(check_scored(scores), samples[name].layers)
-        except PGAError as error:
-            found[name] = error
+        with excused(refused, name):
+            table = summarise(check_scored(scores), samples[name].layers)
+            found[name] = _rows(name, table, samples[name])
     return found
 
-# %% ../../nbs/diagnosis/01_controls.ipynb #9ca90646
+# %% ../../nbs/diagnosis/01_controls.ipynb #77fa3af6
 def _groups(controls: Mapping[str, Options], width: int) -> list[dict[str, Options]]:
     groups: dict[tuple[Any, ...], dict[str, Options]] = {}
     for name, options in controls.items():
@@ -111,38 +124,26 @@ def _groups(controls: Mapping[str, Options], width: int) -> list[dict[str, Optio
     return list(groups.values())
 
 
-def control_rows(name: str, table: pd.DataFrame, n: int) -> pd.DataFrame:
-    "A profile's table as the rows of one control."
-    columns = ["control", "layer", "n", "rho", "null_mean", "gap", "z", ROBUST]
-    return table.assign(control=name, n=n).filter(columns)
-
-
 def _under(sample: Sample, options: Options) -> Sample:
     changes = {
         name: new for name, new in vars(options).items() if new != vars(sample.options)[name]
     }
     return sample.varied(**changes)
 
-# %% ../../nbs/diagnosis/01_controls.ipynb #80e7f6c5
+# %% ../../nbs/diagnosis/01_controls.ipynb #1e28a9d1
 def score_controls(
     sample: Sample, controls: Mapping[str, Options]
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     "A row for each control and layer, and the reason for each control that has none."
-    tables = {}
-    refused = {}
+    tables: dict[str, pd.DataFrame] = {}
+    refused: dict[str, str] = {}
     with progress_bar(len(controls), "Controls", "control") as bar:
         for group in _groups(controls, sample.states.hidden.shape[2]):
             varied = {}
             for name, options in group.items():
-                try:
+                with excused(refused, name):
                     varied[name] = _under(sample, options)
-                except PGAError as error:
-                    refused[name] = str(error)
-            for name, table in score_together(varied).items():
-                if isinstance(table, PGAError):
-                    refused[name] = str(table)
-                else:
-                    tables[name] = control_rows(name, table, len(varied[name].states.contexts))
+            tables |= score_together(varied, refused)
             bar.update(len(group))
     rows = [tables[name] for name in controls if name in tables]
     return pd.concat(rows, ignore_index=True) if rows else pd.DataFrame(), refused
@@ -186,26 +187,17 @@ def _controls_for(sample: Sample) -> dict[str, Options]:
     fixed = (sample.options.k, sample.options.readout)
     return {name: other for name, other in controls.items() if (other.k, other.readout) == fixed}
 
-# %% ../../nbs/diagnosis/01_controls.ipynb #cbb7ea58
-def _pooled(sample: Sample) -> list[pd.DataFrame]:
-    if sample.options.position == "mean":
-        return []
-    pooled = replace(sample, states=sample.states.pooled()).varied(bootstrap=0)
-    if isinstance(table := score_together({POOLED: pooled})[POOLED], PGAError):
-        raise table
-    return [control_rows(POOLED, table, len(pooled.states.contexts))]
-
-# %% ../../nbs/diagnosis/01_controls.ipynb #99682e28
+# %% ../../nbs/diagnosis/01_controls.ipynb #0c635a8e
 def run_controls(sample: Sample, profile: Profile) -> tuple[pd.DataFrame, dict[str, str]]:
     "The rows of a profile and of all its controls, and the reason for each that has none."
     controls = _controls_for(sample)
     rows, refused = score_controls(sample, controls)
-    measured = control_rows(AS_MEASURED, profile.table, len(sample.states.contexts))
-    parts = [measured, _with_robust(rows, sample, controls, profile)]
-    try:
-        parts += _pooled(sample)
-    except PGAError as error:
-        refused[POOLED] = str(error)
+    parts = [_rows(AS_MEASURED, profile.table, sample)]
+    parts.append(_with_robust(rows, sample, controls, profile))
+    if sample.options.position != "mean":
+        with excused(refused, POOLED):
+            pooled = replace(sample, states=sample.states.pooled()).varied(bootstrap=0)
+            parts += score_together({POOLED: pooled}, refused).values()
     robustness = pd.concat(parts, ignore_index=True)
     return robustness.assign(asks=robustness.control.map(asks)), refused
 

@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['diagnose', 'Diagnosis']
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #964ff955
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #94fcb3a0
 import io
 import json
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +18,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from ..analyses.lens import behaviour_table, final_divergences
 from ..core.arrays import Array
 from ..core.errors import PGAError
 from ..core.files import csv_text
@@ -27,32 +25,22 @@ from ..core.options import takes_options
 from pga_nbdev.diagnosis.causes import (
     KINDS,
     TABLES,
-    Culprits,
-    artefacts,
     describe_cause,
     draw_writers,
     empty_table,
-    find_causes,
+    findings,
     low_layers,
-    responsible,
-    score_bands,
-    to_search,
     writers_size,
 )
 from pga_nbdev.diagnosis.controls import (
     AS_MEASURED,
-    CAUSE,
-    SAME,
     asks,
-    by_question,
     control_notes,
-    deciding,
     draw_controls,
     run_controls,
     verdicts,
-    z_by_control,
 )
-from .report import explain, render_report, summary
+from .report import explain, paper_table, printed, render_report, summary
 from ..results.legacy import note_new_verdicts, unquoted
 from ..results.result import Profile, Result, load
 from ..results.run import and_list, describe_run, method_sentence
@@ -66,16 +54,16 @@ from pga_nbdev.results.store import (
     reading,
 )
 from ..results.style import display_name, make_legible, theme
-from ..results.tables import format_table, records
+from ..results.tables import records
 from ..studies.measure import profile_of
 from ..studies.readouts import OwnBasis
-from ..studies.sample import Sample, open_sample
+from ..studies.sample import open_sample
 from ..texts.sources import Texts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #b8a9b92e
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #6e52b092
 @takes_options()
 def diagnose(
     model: Any,
@@ -94,61 +82,15 @@ def diagnose(
     sample = open_sample(model, texts, given, sites=None)
     profile = profile_of(sample)
     robustness, refused = run_controls(sample, profile)
-    found, left_out = _findings(sample, profile)
+    found, left_out = findings(sample, profile)
     profile.run["notes"] += control_notes(robustness, refused)
     profile.run["notes"] += [f"Left out: {name}. {why}" for name, why in left_out.items()]
     return Diagnosis(profile, robustness, **found, left_out=refused | left_out)
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #f1e76ab4
-def _divergences(sample: Sample) -> tuple[Array, Array]:
-    if sample.options.position == "mean":
-        raise PGAError("A mean state makes no prediction.")
-    return final_divergences(sample.states)
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #fb965ac9
+_GRID_SIZE = (8, 4.4)
 
 
-def _by_layer(pieces: list[pd.DataFrame]) -> pd.DataFrame:
-    "One table, with the columns of the first piece."
-    whole = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
-    whole = whole.reindex(columns=pieces[0].columns).sort_values(
-        "layer", kind="stable", ignore_index=True
-    )
-    return whole.astype({name: KINDS.get(name, float) for name in whole})
-
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #7df7575b
-def _findings(sample: Sample, profile: Profile) -> tuple[dict[str, Any], dict[str, str]]:
-    "The fields of a diagnosis that explain it, and the reason for each that was left out."
-    left_out: dict[str, str] = {}
-
-    def part(name: str, make: Callable[..., Any], *arguments: Any) -> Any:
-        try:
-            return make(*arguments)
-        except PGAError as error:
-            left_out[name] = str(error)
-            return None if name == "behaviour" else empty_table(name)
-
-    states, ccr = sample.states, sample.options.ccr
-    divergences = part("behaviour", _divergences, sample)
-    behaviour = profile.table[["layer"]]
-    if divergences:
-        behaviour = behaviour.merge(behaviour_table(states, ccr))
-    pieces, directions = defaultdict(list), {}
-    for layers, rows, searched in to_search(sample, profile):
-        causes = find_causes(searched, profile, layers)
-        culprits = Culprits(searched, responsible(causes, ccr))
-        directions |= culprits.directions
-        score = "z" if searched is sample else "z_robust"
-        pieces["causes"].append(causes.assign(cause="components", searched_on=score))
-        pieces["components"].append(culprits.table(divergences and divergences[1][rows]))
-        pieces["loadings"].append(part("loadings", culprits.loadings))
-        pieces["attribution"].append(part("attribution", culprits.attribution))
-    pieces["causes"].append(artefacts(sample, profile))
-    found: dict[str, Any] = {name: _by_layer(some) for name, some in pieces.items()}
-    found["causes"] = found["causes"].merge(profile.table.filter(["layer", "z_robust"]))
-    bands = part("bands", score_bands, sample, profile)
-    found |= {"bands": bands, "behaviour": behaviour, "directions": directions}
-    return found, left_out
-
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #cfd32215
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis(Result):
     "How far a profile can be trusted, and why its low layers are low."
@@ -204,14 +146,14 @@ class Diagnosis(Result):
         return self.profile.heading()
 
     def body(self) -> list[str | pd.DataFrame]:
-        return list(_paragraphs(self))
+        return [*printed(self.profile, self.tables())]
 
     def note_lines(self) -> list[str]:
         return ["", *super().note_lines()] if self.notes else []
 
     def for_paper(self) -> tuple[pd.DataFrame, str]:
         key = " The least and greatest z are under the controls that ask the same question."
-        return _for_a_paper(self.robustness, self.causes), self.method() + key
+        return paper_table(self.tables()), self.method() + key
 
     def profiles(self) -> list[Profile]:
         return [self.profile]
@@ -224,7 +166,14 @@ class Diagnosis(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         "Draw z under every control as a heat map."
-        return _draw(self, ax)
+        from pga_nbdev.results.plots import axes_or_new
+
+        with theme():
+            ax = axes_or_new(ax, describe_run(self.profile.run), _GRID_SIZE)
+            draw_controls(self.robustness, ax)
+            ax.set_title(f"z of {display_name(self.profile.name)} under each control")
+            make_legible(ax)
+        return ax
 
     def plot_writers(self, ax: "Axes | None" = None) -> "Axes":
         "Draw the share of each responsible component that each attention and MLP wrote."
@@ -246,48 +195,7 @@ class Diagnosis(Result):
         "Open a diagnosis that `save` or `pga diagnose --out` wrote."
         return cls(**_read(Path(folder).expanduser()))
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #a06c2a2c
-def _paragraphs(found: Diagnosis) -> list[str]:
-    def with_question(name: str) -> str:
-        return name if asks(name) in (SAME, CAUSE) else f"{name}: {asks(name)}"
-
-    style = {"float_format": "{:+z.1f}".format, "na_rep": "-"}
-    parts = ["\n".join(found.summary())]
-    for heading, grid in by_question(found.robustness).items():
-        parts.append(f"{heading}\n{grid.rename(with_question).to_string(**style)}")
-    parts += [
-        "\n".join(f"Layer {row.layer}: {row.verdict}" for row in found.verdicts.itertuples()),
-        "\n".join(f"Why z is low at layer {i}: {found.cause(i)}" for i in found.causes.layer),
-    ]
-    if "kl" in found.behaviour:
-        heading = "Behaviour: the logit lens against the final prediction, and JSD-PGA"
-        parts.append(f"{heading}\n{format_table(found.behaviour).to_string(index=False)}")
-    return parts
-
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #fb97259c
-def _for_a_paper(robustness: pd.DataFrame, causes: pd.DataFrame) -> pd.DataFrame:
-    others = deciding(z_by_control(robustness))
-    found = verdicts(robustness)
-    table = robustness[robustness.control == AS_MEASURED].filter(["layer", "z", "z_robust"])
-    table = table.assign(z_least=others.min().array, z_most=others.max().array)
-    table["sign"] = found.sign
-    table["holds"] = found.holds.map({True: "yes", False: "no"})
-    if causes.restoring_ccr.notna().any():
-        table["restoring_ccr"] = table.layer.map(causes.set_index("layer").restoring_ccr)
-    return table
-
-
-def _draw(found: Diagnosis, ax: "Axes | None") -> "Axes":
-    from pga_nbdev.results.plots import axes_or_new
-
-    with theme():
-        ax = axes_or_new(ax, describe_run(found.profile.run), (8, 4.4))
-        draw_controls(found.robustness, ax)
-        ax.set_title(f"z of {display_name(found.profile.name)} under each control")
-        make_legible(ax)
-    return ax
-
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #696c93e8
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #d525c632
 def _npy_bytes(array: Array) -> bytes:
     "What `numpy.save` would write."
     file = io.BytesIO()
@@ -308,7 +216,7 @@ def _files(found: Diagnosis) -> Files:
     files |= {f"components_layer{i}.npy": _npy_bytes(v) for i, v in found.directions.items()}
     if len(found.attribution):
         files["writers.png"] = png_of(found.plot_writers, caption, writers_size(found.attribution))
-    files["robustness.png"] = png_of(found.plot, caption, (8, 4.4))
+    files["robustness.png"] = png_of(found.plot, caption, _GRID_SIZE)
     report = render_report(found.profile, found.tables(), words["explanation"], files)
     return files | {"report.html": report}
 
@@ -342,13 +250,7 @@ def _check_together(tables: Mapping[str, pd.DataFrame], profile: Profile) -> Non
         if not agreed:
             raise ValueError(f"{name}.csv and layers.csv do not belong together")
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #a97268d5
-def _exact_text(text: pd.Series, stored: list[str] | None) -> pd.Series:
-    if stored is not None and len(stored) != len(text):
-        raise ValueError("loadings.csv and diagnosis.json do not belong together")
-    return unquoted(text) if stored is None else pd.Series(stored, dtype=text.dtype)
-
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #3fed992d
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #5037d3f5
 def _read(path: Path) -> dict[str, Any]:
     "The fields of the diagnosis in `path`."
     profile = load(path)
@@ -365,8 +267,11 @@ def _read(path: Path) -> dict[str, Any]:
         for name in stored:
             note_if_edited(path / f"{name}.csv", listed.get(f"{name}.csv"))
         tables["robustness"]["asks"] = tables["robustness"].control.map(asks)
-        loadings = tables["loadings"]
-        loadings["text"] = _exact_text(loadings.text, words.get("loadings_text"))
+        text, exact = tables["loadings"].text, words.get("loadings_text")
+        if exact is not None and len(exact) != len(text):
+            raise ValueError("loadings.csv and diagnosis.json do not belong together")
+        text = unquoted(text) if exact is None else pd.Series(exact, dtype=text.dtype)
+        tables["loadings"]["text"] = text
         names = {layer: f"components_layer{layer}.npy" for layer in low_layers(profile)}
         directions = {
             layer: np.load(path / name, allow_pickle=False)

@@ -54,9 +54,9 @@ def unquoted(text: pd.Series) -> pd.Series:
     "A CSV file's text, without the apostrophes that we put before formulas."
     return text.str.replace(r"^'(?=\s*[=+\-@]|[\t\r])", "", regex=True)
 
-# %% ../../nbs/results/08_legacy.ipynb #65383970
-def _corrected_since(table: pd.DataFrame, path: Path) -> str:
-    "What a run of the first release holds that we now compute otherwise."
+# %% ../../nbs/results/08_legacy.ipynb #45d4e89c
+def note_corrections(run: dict[str, Any], table: pd.DataFrame, path: Path) -> None:
+    "Say what has been corrected since the run in `path`, and put that into its record."
     faults = ["p_adj was too small"]
     if "z_low" in table:
         faults.append(
@@ -68,12 +68,7 @@ def _corrected_since(table: pd.DataFrame, path: Path) -> str:
             "its verdicts counted the matched null and the CCR orders, which ask other questions"
         )
     opening = "This run is shown as it was stored, and some of it has since been corrected"
-    return f"{opening}: {'; '.join(faults)}."
-
-# %% ../../nbs/results/08_legacy.ipynb #88332b2d
-def note_corrections(run: dict[str, Any], table: pd.DataFrame, path: Path) -> None:
-    "Say what has been corrected since the run in `path`, and put that into its record."
-    note(message := _corrected_since(table, path))
+    note(message := f"{opening}: {'; '.join(faults)}.")
     if "statistics" not in run:
         run |= {"notes": [*run.get("notes", []), message], "statistics": 1}
 
@@ -84,7 +79,7 @@ def note_new_verdicts(run: dict[str, Any]) -> None:
     if run.get("statistics") == 1 and message not in run["notes"]:
         run["notes"].append(message)
 
-# %% ../../nbs/results/08_legacy.ipynb #64d23a76
+# %% ../../nbs/results/08_legacy.ipynb #14eed998
 _PNG = rb"\x89PNG.*Matplotlib"
 _RUN = {
     "layers.csv": b"layer,|$",
@@ -92,15 +87,13 @@ _RUN = {
     "profile.png": _PNG,
     "run.json": rb'\{\s*"format_v|$',
 }
-_DIAGNOSIS = {
-    f"{name}.csv": b"layer," for name in ("verdicts", "causes", "components", "loadings", "bands")
-}
-_DIAGNOSIS |= {
+_TABLES = ("verdicts.csv", "causes.csv", "components.csv", "loadings.csv", "bands.csv")
+_DIAGNOSIS = dict.fromkeys(_TABLES, b"layer,") | {
     "behaviour.csv": b"layer,agreement",
     "robustness.csv": b"control,layer",
     "robustness.png": _PNG,
+    "report.html": b"<!(?i:doctype).*Subspace PGA",
 }
-_DIAGNOSIS |= {"report.html": b"<!(?i:doctype).*Subspace PGA"}
 _COMPARISON = {
     "comparison.csv": b"layer_a,",
     "comparison.json": rb'\{\s*"format_version',

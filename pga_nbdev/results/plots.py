@@ -126,14 +126,6 @@ def _warn_of_n(ax: Axes, curves: Sequence[Curve]) -> None:
         note(warning)
         ax.set_title("n differs, and z grows with n", loc="right", fontsize=7)
 
-# %% ../../nbs/results/04_plots.ipynb #d329b6a7
-def _add_legend(ax: Axes, curves: Sequence[Curve]) -> None:
-    handles = sorted(ax.get_legend_handles_labels()[0], key=lambda mark: mark not in curves)
-    if len(curves) > 5:
-        ax.legend(handles=handles, loc="center left", bbox_to_anchor=(1, 0.5))
-    else:
-        ax.legend(handles=handles)
-
 # %% ../../nbs/results/04_plots.ipynb #300e450c
 def _add_curve(ax: Axes, profile: Scored, value: str, relative: bool, label: str | None) -> Curve:
     earlier = [line for line in ax.lines if isinstance(line, Curve)]
@@ -154,7 +146,7 @@ def _add_curve(ax: Axes, profile: Scored, value: str, relative: bool, label: str
         curve.shades = ax.patches[count:]
     return curve
 
-# %% ../../nbs/results/04_plots.ipynb #710337d2
+# %% ../../nbs/results/04_plots.ipynb #61b0525d
 def draw_curves(
     profiles: Sequence[Scored],
     ax: Axes,
@@ -180,7 +172,9 @@ def draw_curves(
     if ax.get_title("left") in ("", _title(earlier)) and not ax.get_title("center"):
         ax.set_title(_title(curves), loc="left")
     _label_all(curves)
-    _add_legend(ax, curves)
+    handles = sorted(ax.get_legend_handles_labels()[0], key=lambda mark: mark not in curves)
+    beside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+    ax.legend(handles=handles, **(beside if len(curves) > 5 else {}))
     ax.autoscale_view()
     make_legible(ax)
     return ax

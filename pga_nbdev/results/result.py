@@ -48,7 +48,7 @@ def _as_html(part: str | pd.DataFrame) -> str:
         return f'<pre style="white-space: pre-wrap">{html.escape(part)}</pre>'
     return str(format_table(part).to_html(index=False, border=0))
 
-# %% ../../nbs/results/06_result.ipynb #7892951b
+# %% ../../nbs/results/06_result.ipynb #172ff962
 class Result:
     "The base of all results. Each has a `kind`, a `table` and `notes`."
 
@@ -82,10 +82,8 @@ class Result:
         return self.table, self.method()
 
     def profiles(self) -> "list[Profile]":
-        "The profiles that `plot` draws."
-        raise PGAError(
-            f"plot takes profiles, or folders that hold them, not {type(self).__name__}."
-        )
+        "The profiles that `plot` draws, if there are any."
+        return []
 
     def to_dict(self) -> Any:
         "The record and the tables, ready for JSON."
@@ -298,11 +296,11 @@ class Profiles(Result):
             files |= {f"{home}/{name}": content for name, content in each.files().items()}
         return files
 
-# %% ../../nbs/results/06_result.ipynb #b73d1ecd
+# %% ../../nbs/results/06_result.ipynb #e88d53a8
 def _profiles_in(given: Any) -> list[Profile]:
     "The profiles in a result, in a folder, or in a list of those."
-    if isinstance(given, Result):
-        return given.profiles()
+    if isinstance(given, Result) and (own := given.profiles()):
+        return own
     if isinstance(given, str | os.PathLike):
         folder = Path(given).expanduser()
         holds_several = os.path.isdir(folder) and not os.path.isfile(folder / "run.json")

@@ -6,7 +6,7 @@
 __all__ = ['format_table', 'varying', 'records', 'header', 'report_header', 'latex_text', 'latex_cells', 'latex_table', 'escaped',
            'markdown_table', 'listing', 'in_words']
 
-# %% ../../nbs/results/02_tables.ipynb #b5155cd3
+# %% ../../nbs/results/02_tables.ipynb #b11d3655
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.files import printable
+from .run import and_list
 from .style import display_name
 
 # %% ../../nbs/results/02_tables.ipynb #0577799c
@@ -242,7 +243,7 @@ def latex_table(table: pd.DataFrame, caption: str = "", notes: Iterable[str] = (
     ]
     return "\n".join(lines)
 
-# %% ../../nbs/results/02_tables.ipynb #c4830ff6
+# %% ../../nbs/results/02_tables.ipynb #735ea1a9
 def _plain(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -268,8 +269,7 @@ def markdown_table(table: pd.DataFrame) -> str:
 
 def listing(items: Any) -> str:
     "Names as a phrase: 'a, b and c', or 'none'."
-    names = [display_name(str(item)) for item in items]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
+    return and_list([display_name(str(item)) for item in items] or ["none"])
 
 # %% ../../nbs/results/02_tables.ipynb #978c53f4
 def in_words(
