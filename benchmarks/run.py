@@ -27,6 +27,7 @@ from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
+from scipy.special import stdtrit
 from scipy.stats import spearmanr
 
 import pga_nbdev as pga
@@ -135,6 +136,27 @@ def robust(arguments: argparse.Namespace) -> None:
     report("z alone", without)
     more = f"{beside / without - 1:+.0%}; {outlying} of {len(sample.layers)} layers have outliers"
     report("z and z_robust", beside, without, more)
+
+
+def spread(arguments: argparse.Namespace) -> None:
+    """How far z and z_robust of Pythia-70M vary at n = 1000, as an RMS over its layers"""
+    cut = {"min_tokens": 128, "max_tokens": 128, "per_text": 8}
+    pool = pga.extract("EleutherAI/pythia-70m", arguments.texts, n=8000, **cut)
+    rows, names = np.arange(8000).reshape(1000, 8), ["z", "z_robust"]
+
+    def say(per_text: int, what: str, values: Any) -> None:
+        z, z_robust = np.sqrt(np.mean(np.square(values), axis=0))
+        print(f"  {1000 // per_text} texts × {per_text}, {what}: {z:.2f}, {z_robust:.2f}")
+
+    for per_text in (1, 4, 8):
+        step = 8 // per_text
+        samples = [pool.select(some) for some in rows[:, step - 1 :: step].reshape(-1, 1000)]
+        table = pga.measure(samples[0], null="analytic", bootstrap=20).table
+        halves = table[[f"{name}_high" for name in names]].to_numpy() - table[names]
+        say(per_text, "the first sample's jackknife error", halves / stdtrit(19, 0.975))
+        if per_text > 1:
+            each = [pga.measure(sample, null="analytic").table[names] for sample in samples]
+            say(per_text, f"SD over {per_text} disjoint samples", np.std(each, axis=0, ddof=1))
 
 
 def scoring(arguments: argparse.Namespace) -> None:
@@ -390,8 +412,8 @@ def studies(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    every = (command, robust, scoring, analytic, mantel, jsd, scale, extraction, startup, studies)
-    parts = {part.__name__: part for part in every}
+    every = (command, robust, spread, scoring, analytic, mantel, jsd, scale, extraction, startup)
+    parts = {part.__name__: part for part in (*every, studies)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="by default, all")
     parser.add_argument("--texts", default="openwebtext", help="for the parts that run a model")

@@ -2,6 +2,7 @@
 
 import io
 import json
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
@@ -155,7 +156,7 @@ def test_the_interval_of_kl_covers_its_mean(kl, n):
     ],
 )
 def test_every_analysis_carries_the_models_cautions(name, own, caplog):
-    tokenizer = tiny_tokenizer()
+    tokenizer = deepcopy(tiny_tokenizer())
     tokenizer.eos_token = tokenizer.convert_ids_to_tokens(77)
     texts = [f"{text[:20]} {i}" for i, text in enumerate(passages(12))]
     states = pga.extract(tiny_model(), texts, tokenizer=tokenizer, min_tokens=1)

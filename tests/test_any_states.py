@@ -24,9 +24,9 @@ def test_states_stand_in_for_their_model(folder, other_folder):
     wanted = pga.compare(folder, other_folder, **SMALL, bootstrap=3).table
     assert pga.compare(states, other, **SCORE, bootstrap=3).table.equals(wanted)
     heads = {"unembedding": states.unembedding, "unembedding_b": other.unembedding}
-    assert np.allclose(
-        pga.compare(states.hidden, other.hidden, **heads, **SCORE, bootstrap=3).table, wanted
-    )
+    found = pga.compare(states.hidden, other.hidden, **heads, **SCORE, bootstrap=3).table
+    same = [name for name in wanted if "robust" not in name]  # arrays have no norm to fold
+    assert np.allclose(found[same], wanted[same])
     with pytest.raises(pga.PGAError, match="same texts"):
         pga.compare(states.select(range(20)), other.select(range(20, 40)), **SCORE)
     for wrong in ({"n": 10}, {"max_tokens": 5}, {"texts": ["other"]}):

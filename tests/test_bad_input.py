@@ -107,7 +107,9 @@ def test_half_a_million_tokens_are_never_held_for_every_context():
     )
     hidden = rng.standard_normal((2, 100, 4), np.float32)
     states = SimpleNamespace(
-        head=head, hidden=hidden, origin=SimpleNamespace(options=Options(device="cpu"))
+        whole_head=lambda: head,
+        hidden=hidden,
+        origin=SimpleNamespace(options=Options(device="cpu")),
     )
     lens_divergences(
         SimpleNamespace(**vars(states) | {"hidden": hidden[:, :2]}), 1

@@ -248,7 +248,9 @@ def test_format_1_still_opens(cache, forbid_loading):
     options = {"n": 16, "min_tokens": 6, "k": 4, "n_null": 5}
     again = pga.measure(FORMAT_1 / "model", ids, **options)
     assert np.allclose(
-        again.table.drop(columns="p_adj"), saved.table.drop(columns="p_adj"), atol=1e-4
+        again.table.drop(columns=["p_adj", "z_robust"]),
+        saved.table.drop(columns="p_adj"),
+        atol=1e-4,
     ) and np.allclose(again.null, saved.null, atol=1e-5)
     assert (
         saved.run["fingerprint"] == again.run["fingerprint"]

@@ -99,7 +99,7 @@ def test_several_models_and_a_basis(pga_command, folder, other_folder, tmp_path)
         (["--device", "cuda:99"], "no GPU"),
         (["--basis", __file__], "Cannot read the basis"),
         (["--out", __file__], "Cannot write"),
-        (["--position", "middle"], "last, random or"),
+        (["--position", "middle"], "last, random, mean or"),
     ],
 )
 def test_a_mistake_gives_one_message_and_status_2(pga_command, folder, arguments, cause):

@@ -9,7 +9,7 @@ from scipy import stats
 
 import pga_nbdev as pga
 from pga_nbdev.analyses.ablate import rotation_edits
-from pga_nbdev.models import network
+from pga_nbdev.models import gradients
 
 rng = np.random.default_rng(0)
 IDS = [rng.integers(2, VOCAB, size=rng.integers(9, 12)).tolist() for _ in range(24)]
@@ -231,7 +231,7 @@ def test_the_fisher_readout_is_cached_by_content_and_is_the_objects(folder, monk
     with pytest.raises(pga.PGAError, match="rank of the Fisher information, which is 6"):
         pga.measure(folder, **SAMPLE, readout="fisher", k=9, fisher_n=1)
     monkeypatch.setattr(
-        network, "state_gradients", lambda *_: pytest.fail("a second backward pass")
+        gradients, "state_gradients", lambda *_: pytest.fail("a second backward pass")
     )
     assert pga.measure(folder, **SMALL, readout="fisher").table.equals(first)
     assert len(pga.measure(folder, **SMALL | {"k": 4}, readout="fisher", site="mlp").table) == 3

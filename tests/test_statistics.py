@@ -106,11 +106,16 @@ def test_profiles_of_unequal_n_are_noted_where_they_meet(caplog):
         assert "n differs" in draw().get_title("right") and "n differs (40, 90)" in caplog.text
 
 
-def test_a_doubtful_component_is_noted():
-    even = np.linalg.qr(STATES - STATES.mean(0)).Q * np.r_[5, 4.9, np.ones(30)]
-    (note,) = pga.subspace_pga([STATES, even], **OPTIONS).notes
-    assert "CCR-1 removes is not well determined at layer 1:" in note
-    assert not pga.subspace_pga([STATES, even], ccr=0, **OPTIONS).notes
+def test_a_doubtful_component_is_noted_only_where_a_verdict_rests_on_it():
+    noise = np.random.default_rng(0).normal(size=(200, 64))
+    scales = np.tile(np.where(np.arange(64) < 8, 2.0, 1), (2, 1))
+    scales[0, [0, 1]] = scales[1, [63, 0]] = 8, 7.9  # both in the readout; one in and one out
+    layers = np.linalg.qr(noise - noise.mean(0)).Q * scales[:, None]
+    asked = {"basis": np.eye(64)[:, :8], "null": "analytic"}
+    profile = pga.subspace_pga(layers, **asked)
+    (note,) = profile.notes
+    assert profile.aligned == [0, 1] and "verdict at layer 1 depends on which component" in note
+    assert "depends" not in repr(pga.subspace_pga(layers, ccr=0, **asked))
 
 
 def test_a_released_run_loads_as_stored_with_a_note(tmp_path):
@@ -131,7 +136,7 @@ def test_changed_code_derives_anew_from_the_same_states(folder, tmp_path, passes
 import sys, pga_nbdev as pga
 from pga_nbdev.analyses.lens import final_divergences
 states = pga.extract({str(folder)!r}, **{SAMPLE})
-print(final_divergences(states)[1].mean(), "transformers" in sys.modules)
+print(final_divergences(states)[1].mean(), "pga_nbdev.models.loading" in sys.modules)
 """
     found, loaded = subprocess.check_output(
         [sys.executable, "-c", code], cwd=tmp_path, text=True

@@ -105,21 +105,16 @@ def _signature(name: str, function: Any) -> str:
     node = node.body[0] if isinstance(node, ast.If) else node
     node.args.args = [given for given in node.args.args if given.arg not in ("self", "cls")]
     arguments = re.sub(r"(: [^=]+)=", r"\1 = ", ast.unparse(node.args))
+    if "__signature__" in vars(function):  # it spells out its **options
+        written = {given.arg for given in (*node.args.args, *node.args.kwonlyargs)}
+        more = [str(p) for p in function.__signature__.parameters.values() if p.name not in written]
+        spelt = ", ".join(["*"] * (not node.args.kwonlyargs) + more)
+        arguments = arguments.replace("**options: Any", spelt.replace("collections.abc.", ""))
     if len(name + arguments) > 70:
         lines = re.split(r", (?=\*|\w+: )", arguments)
         arguments = "\n" + "".join(f"    {line},\n" for line in lines)
     returns = f" -> {ast.unparse(node.returns).strip(chr(39))}" if node.returns else ""
     return fenced(f"{name}({arguments}){returns}", "python")
-
-
-def _arguments(name: str, function: Any) -> str:
-    """The meaning of each argument that is also a flag of the command of this name."""
-    known = dict(commands())
-    meanings = {o.name: o.meaning for o in _options(known.get(f"pga {name}", known["pga measure"]))}
-    meanings["cache"] = "Read and write cached states."
-    given = inspect.signature(function).parameters
-    rows = [(f"`{key}`", meanings[key]) for key in given if key in meanings]
-    return _table(["Argument", "Meaning"], rows)
 
 
 def _fields(owner: type) -> list[tuple[str, str]]:
@@ -175,9 +170,9 @@ def python_page() -> Page:
     for name in names:
         thing = things[name]
         parts.append(f"## pga.{name} {{#pga.{name}}}")
-        about = f"{_linked(_prose(thing.__doc__))} {_notebook(thing)}."
+        about = f"{_linked(_prose(thing.__doc__))}\n\n{_notebook(thing)}."
         if not inspect.isclass(thing):
-            parts += [about, _signature(name, thing), _arguments(name, thing)]
+            parts += [_signature(name, thing), about]
             continue
         parts.append(about)
         if "def __init__" in inspect.getsource(thing):

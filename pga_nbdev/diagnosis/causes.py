@@ -7,7 +7,7 @@ __all__ = ['TABLES', 'KINDS', 'TRACKED', 'FOLLOWS', 'empty_table', 'find_causes'
            'to_search', 'score_bands', 'Culprits', 'writers_size', 'draw_writers', 'findings', 'top_writers',
            'shares_of', 'followed', 'artefact_words', 'describe_cause']
 
-# %% ../../nbs/diagnosis/02_causes.ipynb #c3520d76
+# %% ../../nbs/diagnosis/02_causes.ipynb #6aa6db48
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -37,7 +37,7 @@ from ..results.run import and_list
 from ..results.style import heat_map, theme
 from ..studies.measure import profile_of
 from ..studies.readouts import Readout
-from ..studies.robust import Robust, score_beside
+from ..studies.robust import Robust, cause_of, score_beside
 from ..studies.sample import Sample
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def responsible(causes: pd.DataFrame, ccr: int) -> dict[int, range]:
         if end > ccr
     }
 
-# %% ../../nbs/diagnosis/02_causes.ipynb #458eac81
+# %% ../../nbs/diagnosis/02_causes.ipynb #66e76a78
 def low_layers(profile: Profile) -> list[int]:
     "The layers that a diagnosis explains."
     return list(profile.table.layer[profile.table.z < MASKED_BELOW].tolist())
@@ -129,8 +129,7 @@ def artefacts(sample: Sample, profile: Profile) -> pd.DataFrame:
     if len(rows):
         some = sample.varied(layers=rows.layer.tolist())
         trimmed = score_beside(some, Robust.of(some))[1].z_trimmed
-        share = (trimmed - rows.z) / (rows.z_robust - rows.z)
-        rows["cause"] = np.select([share < 0.25, share > 0.75], ["gain", "contexts"], "both")
+        rows["cause"] = cause_of(rows.assign(z_trimmed=trimmed))
     return rows.filter(["layer", "z", "cause"]).assign(
         searched_to=sample.options.ccr, searched_on=""
     )

@@ -329,7 +329,7 @@ def _read(path: Path) -> dict[str, Any]:
         facts = {name: record[name] for name in ("resamples", "notes")}
         return sides | facts | {"table": table, "paired": was_paired(record)}
 
-# %% ../../nbs/studies/05_compare.ipynb #2022eebf
+# %% ../../nbs/studies/05_compare.ipynb #d59a6487
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
     "Two models, or two kinds of text, layer by layer."
@@ -396,7 +396,7 @@ class Comparison(Result):
     def files(self) -> Files:
         from pga_nbdev.results.plots import picture_files
 
-        files: Files = {**picture_files("comparison", self.plot, self._caption())}
+        files = dict(picture_files("comparison", self.plot, self._caption()))
         files["comparison.csv"] = self.to_csv()
         files["comparison.json"] = json.dumps(self.to_dict(), indent=2) + "\n"
         for side, profile in (("a", self.a), ("b", self.b)):
