@@ -25,9 +25,19 @@ NOTEBOOKS = {path: nbformat.read(path, 4) for path in sorted(ROOT.glob("nbs/*/[0
 PAPER = [path for path in NOTEBOOKS if path.parent.name == "paper"]
 FIGURES = ROOT / "figures"
 # Each folder may import those before it.
-LAYOUT = (
-    "core method texts models results studies analyses diagnosis reproduction paper cli".split()
-)  # noqa: SIM905
+LAYOUT = [
+    "core",
+    "method",
+    "texts",
+    "models",
+    "results",
+    "studies",
+    "analyses",
+    "diagnosis",
+    "reproduction",
+    "paper",
+    "cli",
+]
 
 
 def modules(root):

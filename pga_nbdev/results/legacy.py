@@ -6,7 +6,7 @@
 __all__ = ['UNRECORDED', 'was_paired', 'z_alone', 'cause_names', 'unquoted', 'note_corrections', 'note_new_verdicts',
            'unlisted_files', 'unlisted_shared_files', 'unsealed_rows_cut']
 
-# %% ../../nbs/results/08_legacy.ipynb #b7584b91
+# %% ../../nbs/results/08_legacy.ipynb #67f197ff
 import hashlib
 import json
 import re
@@ -18,6 +18,7 @@ from typing import Any
 import pandas as pd
 
 from ..core.errors import note
+from ..method.nulls import Null
 
 # %% ../../nbs/results/08_legacy.ipynb #59f0a774
 UNRECORDED = {
@@ -37,10 +38,13 @@ def was_paired(record: Mapping[str, Any]) -> bool:
     "Did both sides of the comparison with this record read the same contexts?"
     return bool(record.get("paired", True))
 
-# %% ../../nbs/results/08_legacy.ipynb #4ef17f60
+# %% ../../nbs/results/08_legacy.ipynb #70ddbd1e
 def z_alone(table: pd.DataFrame, run: Mapping[str, Any]) -> list[str]:
     "The note for a run from before `z_robust`, or none."
-    if "z_robust" in table or run.get("settings", {}).get("null") == "matched":
+    if (
+        "z_robust" in table
+        or not Null.named(run.get("settings", {}).get("null", "uniform")).uniform
+    ):
         return []
     return ["This run is older than z_robust, so its verdicts rest on z alone. Measure it again."]
 
