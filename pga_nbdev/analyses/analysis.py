@@ -20,7 +20,7 @@ from ..results.run import describe_run
 from ..results.store import FORMAT_VERSION
 from ..studies.sample import Given, Sample, open_sample
 
-# %% ../../nbs/analyses/01_analysis.ipynb #b05ebfd3
+# %% ../../nbs/analyses/01_analysis.ipynb #02e54f81
 @dataclass(frozen=True, eq=False)
 class Analysis:
     "A question about a sample's layers. It is named after its class."
@@ -82,8 +82,7 @@ class Analysis:
             raise PGAError("No layer has states that differ from one another. Check the texts.")
         if missing := sorted(set(run["settings"].get("layers", ())) - set(rows.layer)):
             run["notes"].append(f"Degenerate layers have no row: {', '.join(map(str, missing))}.")
-        title = _title(run, self.stated())
-        return Table(rows.reset_index(drop=True), run, title)
+        return Table(rows.reset_index(drop=True), run, _title(run, self.stated()))
 
 # %% ../../nbs/analyses/01_analysis.ipynb #4182b0cf
 def setting(help: str, group: str = "Score", **more: str) -> Any:

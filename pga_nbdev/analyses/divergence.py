@@ -91,18 +91,7 @@ def jsd_pga(distances: Array, jsd: Array, entropy: Array) -> tuple[float, float]
     partial = left[:, 0] @ left[:, 1] / np.linalg.norm(left, axis=0).prod()
     return float(pair[:, 0] @ pair[:, 1]), float(partial)
 
-# %% ../../nbs/analyses/03_divergence.ipynb #279b0e30
-def _contrast(kind: str, first: Array, second: Array) -> dict[str, float]:
-    "Two groups' scores in the real order, their difference, and its p among all the orders."
-    delta = first - second
-    return {
-        f"first_{kind}": first[0],
-        f"second_{kind}": second[0],
-        f"delta_{kind}": delta[0],
-        f"p_{kind}": (np.abs(delta) >= abs(delta[0])).mean(),
-    }
-
-# %% ../../nbs/analyses/03_divergence.ipynb #48883f86
+# %% ../../nbs/analyses/03_divergence.ipynb #52011705
 def group_difference(
     distances: Array, jsd: Array, entropy: Array, permutations: int = 1000, seed: int = 0
 ) -> dict[str, float]:
@@ -123,8 +112,13 @@ def group_difference(
         ]
 
     shuffles = [rng.permutation(len(entropy)) for _ in range(permutations)]
-    raw, partial = np.array(in_threads(scores, [np.arange(len(entropy)), *shuffles])).T
-    return _contrast("raw", *raw) | _contrast("partial", *partial)
+    by_kind = np.array(in_threads(scores, [np.arange(len(entropy)), *shuffles])).T
+    found: dict[str, float] = {}
+    for kind, (first, second) in zip(("raw", "partial"), by_kind, strict=True):
+        delta = first - second
+        found |= {f"first_{kind}": first[0], f"second_{kind}": second[0], f"delta_{kind}": delta[0]}
+        found[f"p_{kind}"] = (np.abs(delta) >= abs(delta[0])).mean()
+    return found
 
 # %% ../../nbs/analyses/03_divergence.ipynb #0bd3218a
 def orthogonal_pga(corrected: Array, basis: Array, null: Array, jsd: Array) -> dict[str, float]:

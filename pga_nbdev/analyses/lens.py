@@ -6,8 +6,7 @@
 __all__ = ['logit_lens', 'lens_divergences', 'final_divergences', 'behaviour_table', 'Lens', 'lens', 'commitment',
            'orthogonal_table', 'shuffled', 'content_difference']
 
-# %% ../../nbs/analyses/04_lens.ipynb #3e5a1519
-from collections.abc import Sequence
+# %% ../../nbs/analyses/04_lens.ipynb #4017db09
 from dataclasses import replace
 from typing import Any
 
@@ -78,7 +77,7 @@ def final_divergences(states: States) -> tuple[Array, Array]:
     found = states.derived("jsd", (), lambda: lens_divergences(states, len(states.hidden) - 1))
     return found["jsd"], found["entropy"]
 
-# %% ../../nbs/analyses/04_lens.ipynb #670c0e17
+# %% ../../nbs/analyses/04_lens.ipynb #c2c2158c
 def behaviour_table(states: States, ccr: int = 1) -> pd.DataFrame:
     "Per layer: JSD-PGA, the same with entropy controlled, and the lens's `agreement` and `kl`."
     jsd, entropy = final_divergences(states)
@@ -90,9 +89,8 @@ def behaviour_table(states: States, ccr: int = 1) -> pd.DataFrame:
             return np.nan, np.nan
 
     scores = in_threads(score, states.hidden, most=layers_at_once(2 * len(entropy)))
-    return logit_lens(states.hidden, states.head).join(
-        pd.DataFrame(scores, columns=["jsd_pga", "jsd_pga_partial"])
-    )
+    geometry = pd.DataFrame(scores, columns=["jsd_pga", "jsd_pga_partial"])
+    return logit_lens(states.hidden, states.head).join(geometry)
 
 # %% ../../nbs/analyses/04_lens.ipynb #49d013fa
 class Lens(Analysis):
@@ -121,16 +119,14 @@ def commitment(states: States) -> pd.DataFrame:
     rhos = [spearman(lens_divergences(states, layer)["jsd"], final) for layer in layers]
     return pd.DataFrame({"layer": layers, "commitment": rhos})
 
-# %% ../../nbs/analyses/04_lens.ipynb #e7dcd183
-def orthogonal_table(
-    states: States, options: Options, depths: Sequence[float] = (0.25, 0.5, 0.75, 1)
-) -> pd.DataFrame:
+# %% ../../nbs/analyses/04_lens.ipynb #db56d3fa
+def orthogonal_table(states: States, options: Options) -> pd.DataFrame:
     "Orthogonal PGA at the layers ⌊depth · L⌋, with the readout's `coverage` of W_U."
     spectrum = Readout.of(options).spectrum(states)
     jsd = final_divergences(states)[0]
     rows = []
     null = null_bases(states.hidden.shape[2], options.k, options.n_null, options.seed)
-    for depth in depths:
+    for depth in (0.25, 0.5, 0.75, 1):
         layer = int(depth * (len(states.hidden) - 1))
         corrected = correct(states.hidden[layer], options.ccr)
         found = orthogonal_pga(corrected, spectrum.top(options.k), null, jsd)

@@ -39,14 +39,10 @@ def _permuted_products(matrix: Array, other: Array, orders: Array) -> Array:
             totals[draw] += total
     return totals
 
-# %% ../../nbs/analyses/05_mantel.ipynb #f2784871
+# %% ../../nbs/analyses/05_mantel.ipynb #cbbe9c1a
 def permuted_rhos(a: Array, b: Array, orders: Array, device: str = "cpu") -> Array:
     "Spearman's rho of distances `a` and `b`, with `a` shuffled by each of `orders` (count, n)."
-
-    def ranked(distances: Array) -> Array:
-        return np.asarray(squareform(unit_ranks(distances).astype(np.float32)))
-
-    matrix, other = in_threads(ranked, (a, b))
+    matrix, other = in_threads(lambda each: squareform(unit_ranks(each).astype(np.float32)), (a, b))
     if device != "cpu":
         from pga_nbdev.method.gpu import permuted_products
 

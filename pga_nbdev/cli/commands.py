@@ -74,23 +74,23 @@ def diagnose(model: _Model, **given: Any) -> "Result":
     "Can this z be trusted, and why is it negative? With --out, also writes report.html."
     return pga.diagnose(model, **given)
 
-# %% ../../nbs/cli/02_commands.ipynb #981e5746
-def _own(group: str, text: str, metavar: str | None = None) -> Any:
-    return typer.Option(help=text, rich_help_panel=group, metavar=metavar)
+# %% ../../nbs/cli/02_commands.ipynb #510ba0db
+def _own(text: str, metavar: str | None = None, group: str | None = None) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel=group)
 
 
 _TEXTS_B = "B's texts, if not the same as A's. The samples are then independent."
 _COLUMN_B = "B's column or field, if not the same as A's."
-_TokenizerB = Annotated[str | None, _own("Model", "B's tokenizer, if not that of A.", "NAME")]
-_PrecisionB = Annotated[str | None, _own("Model", "B's precision, if not the same as A's.")]
+_TokenizerB = Annotated[str | None, _own("B's tokenizer, if not that of A.", "NAME", "Model")]
+_PrecisionB = Annotated[str | None, _own("B's precision, if not the same as A's.", group="Model")]
 
 
 @study(app, "comparison")
 def compare(
     a: _Model,
     b: Annotated[str | None, typer.Argument(help="The second model, if there is one.")] = None,
-    texts_b: Annotated[str | None, _own("Texts", _TEXTS_B, "SOURCE")] = None,
-    column_b: Annotated[str | None, _own("Texts", _COLUMN_B, "NAME")] = None,
+    texts_b: Annotated[str | None, _own(_TEXTS_B, "SOURCE", "Texts")] = None,
+    column_b: Annotated[str | None, _own(_COLUMN_B, "NAME", "Texts")] = None,
     tokenizer_b: _TokenizerB = None,
     precision_b: _PrecisionB = None,
     **given: Any,
@@ -99,7 +99,7 @@ def compare(
     given |= {"texts_b": texts_b, "column_b": column_b, "tokenizer_b": tokenizer_b}
     return pga.compare(a, b, precision_b=precision_b, **given)
 
-# %% ../../nbs/cli/02_commands.ipynb #f17392af
+# %% ../../nbs/cli/02_commands.ipynb #1959c07c
 _REVISIONS = "Hub revisions or sub-folders, such as step0,step1000,main=143000."
 
 
@@ -107,7 +107,7 @@ _REVISIONS = "Hub revisions or sub-folders, such as step0,step1000,main=143000."
 def track(
     model: Annotated[str, typer.Argument(help="A folder of checkpoint-N folders, or a hub id.")],
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="NAMES")] = None,
-    revisions: Annotated[list[str] | None, _own("Model", _REVISIONS, "NAMES")] = None,
+    revisions: Annotated[list[str] | None, _own(_REVISIONS, "NAMES", "Model")] = None,
     **given: Any,
 ) -> "Result":
     "Score every checkpoint of a training run. With --out, also draws z by step and layer."
@@ -182,40 +182,30 @@ for _name, _module in pga.HOMES.items():
     if _module.startswith("pga_nbdev.analyses."):
         app.command(_name, cls=_AnalysisCommand, help=_summary(_name, _module))(lambda: None)
 
-# %% ../../nbs/cli/02_commands.ipynb #6f2fd7f9
-_Profile = Annotated[str, typer.Option(help="ci, cpu, paper, or one of your own.", metavar="NAME")]
-_Settings = Annotated[Path | None, typer.Option(help="Your own profiles.", metavar="FILE")]
-_Only = Annotated[
-    list[str] | None, typer.Option(help="Only this notebook. Repeat for more.", metavar="NAME")
-]
-_Models = Annotated[
-    list[str] | None, typer.Option(help="Only this model. Repeat for more.", metavar="ID")
-]
-_Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-_Precision = Annotated[
-    str | None, typer.Option(help="float32, mixed or bfloat16, for every model.")
-]
+# %% ../../nbs/cli/02_commands.ipynb #45433206
+_Profile = Annotated[str, _own("ci, cpu, paper, or one of your own.", "NAME")]
+_Settings = Annotated[Path | None, _own("Your own profiles.", "FILE")]
+_Only = Annotated[list[str] | None, _own("Only this notebook. Repeat for more.", "NAME")]
+_Models = Annotated[list[str] | None, _own("Only this model. Repeat for more.", "ID")]
+_Device = Annotated[str | None, _own("auto, cpu, cuda or cuda:N.")]
+_Precision = Annotated[str | None, _own("float32, mixed or bfloat16, for every model.")]
 
-# %% ../../nbs/cli/02_commands.ipynb #3fcff616
+# %% ../../nbs/cli/02_commands.ipynb #96c54674
 @app.command("reproduce")
 def _reproduce(
     profile: _Profile = "cpu",
     settings: _Settings = None,
     only: _Only = None,
     models: _Models = None,
-    texts: Annotated[
-        str | None, typer.Option(help="In place of the profile's texts.", metavar="SOURCE")
-    ] = None,
-    ag_news: Annotated[
-        str | None, typer.Option(help="A hub data set or the headerless CSV.", metavar="SOURCE")
-    ] = None,
+    texts: Annotated[str | None, _own("In place of the profile's texts.", "SOURCE")] = None,
+    ag_news: Annotated[str | None, _own("A hub data set or the headerless CSV.", "SOURCE")] = None,
     device: _Device = None,
     precision: _Precision = None,
     out: Annotated[
         Path | None,
         typer.Option(help="Where results go.", metavar="DIR", show_default="runs/PROFILE"),
     ] = None,
-    executor: Annotated[str, typer.Option(help="inline, local or slurm.")] = "inline",
+    executor: Annotated[str, _own("inline, local or slurm.")] = "inline",
     dry_run: Annotated[
         bool,
         typer.Option("--dry-run", help="Print the plan, with its disk, memory and time, and stop."),
@@ -275,13 +265,12 @@ def list_entries() -> None:
     note(f"Cache folder: {cache_root().parent}")
     print(entries.to_string(index=False) if len(entries) else "The cache is empty.")
 
-# %% ../../nbs/cli/02_commands.ipynb #2eda217e
+# %% ../../nbs/cli/02_commands.ipynb #2c7130ee
+_Cached = Annotated[str | None, typer.Argument(help="A name or fingerprint from the list.")]
+
+
 @cache_commands.command("clear")
-def clear(
-    model: Annotated[
-        str | None, typer.Argument(help="A name or fingerprint from the list.")
-    ] = None,
-) -> None:
+def clear(model: _Cached = None) -> None:
     "Remove one model's cached states, or all. Downloaded weights and saved runs stay."
     from pga_nbdev.models.cache import clear_cache
 

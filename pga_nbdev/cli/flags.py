@@ -70,7 +70,7 @@ def flag(
     keyword = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, keyword, default=default, annotation=annotation)
 
-# %% ../../nbs/cli/01_flags.ipynb #2364df82
+# %% ../../nbs/cli/01_flags.ipynb #279b7b0a
 def _about(group: str, help: str, **more: str) -> dict[str, str]:
     return {"group": group, "help": help, **more}
 
@@ -80,6 +80,7 @@ def _shared() -> dict[str, tuple[Any, Any, Mapping[str, Any]]]:
     sources = "builtin, openwebtext, hf:DATASET\\[:CONFIG\\[:SPLIT]], a file or a folder."
     basis = "Your own subspace, (d, k) or (layers, d, k)."
     tokenizer = "A hub id or folder, if not the model's own."
+    out = "Save tables, plot and settings here."
     found: dict[str, Any] = {"texts": (str, "builtin", _about("Texts", sources, metavar="SOURCE"))}
     for option in fields(Options):
         found[option.name] = (option.type, option.default, option.metadata)
@@ -91,11 +92,7 @@ def _shared() -> dict[str, tuple[Any, Any, Mapping[str, Any]]]:
         "k": (float, None, found["k"][2]),
         "basis": (Path, None, _about("Score", basis, metavar="FILE.npy")),
         "no_cache": (bool, False, _about("Model", "Neither read nor write cached states.")),
-        "out": (
-            Path,
-            None,
-            _about("Output", "Save tables, plot and settings here.", metavar="DIR"),
-        ),
+        "out": (Path, None, _about("Output", out, metavar="DIR")),
         "format": (Format, Format.table, _about("Output", "What to print.")),
     }
 

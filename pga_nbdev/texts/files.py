@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Part', 'text_lines', 'WrittenNumber', 'without_nulls', 'typed_part', 'arrow_part', 'choose_split', 'read_path']
 
-# %% ../../nbs/texts/02_files.ipynb #380d70ee
+# %% ../../nbs/texts/02_files.ipynb #c71b50bc
 import bz2
 import gzip
 import io
@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -69,7 +70,7 @@ def _opened(path: Path, encoding: str | None = None) -> Iterator[Any]:
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
         raise PGAError(f"Cannot read {path}: {first_line(error)}") from error
 
-# %% ../../nbs/texts/02_files.ipynb #25c5d6a5
+# %% ../../nbs/texts/02_files.ipynb #d3f36402
 def text_lines(
     path: Path, encoding: str | None = None, newline: str | None = None, limit: int = MAX_CHARACTERS
 ) -> Iterator[str]:
@@ -89,31 +90,24 @@ def text_lines(
 
 def _whole(path: Path, encoding: str | None, limit: int, advice: str) -> str:
     with _opened(path) as file:
-        size = 0
-        while chunk := file.read(2**20):
-            if (size := size + len(chunk)) > limit:
-                raise PGAError(
-                    f"{path} is read whole, and is above the limit of {limit // 10**6:,} MB. "
-                    f"{advice}"
-                )
+        sizes = accumulate(map(len, iter(partial(file.read, 2**20), b"")))
+        if any(size > limit for size in sizes):
+            raise PGAError(
+                f"{path} is read whole, and is above the limit of {limit // 10**6:,} MB. {advice}"
+            )
     return "".join(text_lines(path, encoding, limit=limit))
 
-# %% ../../nbs/texts/02_files.ipynb #8014dce1
+# %% ../../nbs/texts/02_files.ipynb #e1f185f8
 class WrittenNumber(float):
     "A number from JSON that remembers its digits, in case it is itself the text."
 
-    written: str
-
-
-def _number(written: str) -> float:
-    number = WrittenNumber(written)
-    number.written = written
-    return number
+    def __init__(self, written: str) -> None:
+        self.written = written
 
 
 def _parse_json(text: str, path: Path, line: int = 0) -> Any:
     try:
-        return json.loads(text, parse_float=_number)
+        return json.loads(text, parse_float=WrittenNumber)
     except json.JSONDecodeError as error:
         raise PGAError(
             f"Line {line or error.lineno} of {path} is not valid JSON: {error.msg}."
@@ -286,7 +280,7 @@ def _training_files(folder: Path) -> tuple[list[Path], dict[str, Any]]:
         ) from error
     return inside, features.to_dict() if features else {}
 
-# %% ../../nbs/texts/02_files.ipynb #ad1f4643
+# %% ../../nbs/texts/02_files.ipynb #1011596d
 _METADATA = re.compile(
     r"(?i)(readme|licen[sc]e)(\.\w+)?|cache-\w+\.arrow"
     r"|(dataset_(infos?|dict)|state|config|metadata)\.json"
@@ -300,7 +294,7 @@ def _sort_files(folder: Path) -> tuple[list[Path], dict[str, list[Path]]]:
     readable = {path for path in found if _kind(path) in _RECORDS + _DOCUMENTS}
     hidden = {path for path in found if "/." in f"/{path.relative_to(folder).as_posix()}"}
     all_markdown = all(_kind(path) == ".md" for path in readable - hidden)
-    files = []
+    files: list[Path] = []
     others: dict[str, list[Path]] = {"unknown format": [], "metadata": [], "hidden": []}
     for path in found:
         if path in hidden:

@@ -63,7 +63,12 @@ def source_label(texts: Texts) -> str:
         return "builtin (model-generated)"
     return printable(str(texts) if str(texts).startswith("hf:") else Path(texts).absolute().name)
 
-# %% ../../nbs/texts/03_sources.ipynb #b0095def
+# %% ../../nbs/texts/03_sources.ipynb #a4e750ec
+def _hub_source(texts: Texts) -> str | None:
+    source = _NAMED.get(texts, texts) if isinstance(texts, str) else ""
+    return source if source.startswith("hf:") else None
+
+
 def _parts(
     texts: Texts, column: str | None, encoding: str | None, notes: list[str]
 ) -> Iterable[Part]:
@@ -71,7 +76,7 @@ def _parts(
         return [_held_part(texts)]
     if texts == "builtin":
         return (Part("builtin", part.records) for part in read_path(BUILTIN_FILE, None, None, []))
-    if isinstance(texts, str) and (source := _NAMED.get(texts, texts)).startswith("hf:"):
+    if source := _hub_source(texts):
         return map(_hub_part, [source])
     if not str(texts) or not os.path.exists(path := os.path.expanduser(texts)):
         raise PGAError(
@@ -83,13 +88,10 @@ def _parts(
 
 def is_on_disk(texts: Texts) -> bool:
     "Is the source a file or a folder, and not a stream, a pipe or a Python iterable?"
-    if not isinstance(texts, str | os.PathLike) or texts in _NAMED or str(texts).startswith("hf:"):
+    if not isinstance(texts, str | os.PathLike) or _hub_source(texts):
         return False
-    return (
-        texts == "builtin"
-        or os.path.isfile(path := os.path.expanduser(texts))
-        or os.path.isdir(path)
-    )
+    path = os.path.expanduser(texts)
+    return texts == "builtin" or os.path.isfile(path) or os.path.isdir(path)
 
 # %% ../../nbs/texts/03_sources.ipynb #a62d8e3e
 def _rows_of(texts: Any) -> Any:
@@ -293,10 +295,11 @@ def _chat(messages: list[Any], record: Mapping[Any, Any], where: str) -> Chat:
     chat.variables = {name: value for name, value in given.items() if value is not None}
     return chat
 
-# %% ../../nbs/texts/03_sources.ipynb #05f5e5e6
+# %% ../../nbs/texts/03_sources.ipynb #d25742bc
 def _items(part: Part, column: str | None, encoding: str | None, notes: list[str]) -> Iterator[Any]:
     def remark(sentence: str) -> None:
-        notes.extend([sentence] * (sentence not in notes))
+        if sentence not in notes:
+            notes.append(sentence)
 
     if encoding and not part.decoded:
         remark("--encoding applies only to text files, and was not used for these texts.")
@@ -313,13 +316,15 @@ def _items(part: Part, column: str | None, encoding: str | None, notes: list[str
                 prose = prose or bool(value.strip())
                 yield "" if part.flat and value.isspace() else value
                 continue
-        value = value.written if isinstance(value, WrittenNumber) else _parsed(value, part.where)
-        if is_chat(value) and not isinstance(value, Chat):
-            yield _chat(value, record, part.where)
-        elif isinstance(value, list | tuple) and not is_chat(value):
-            yield _unpadded(value, record, field, part.where)
+        item = _parsed(value, part.where)
+        if isinstance(value, WrittenNumber):
+            yield value.written
+        elif is_chat(item):
+            yield item if isinstance(item, Chat) else _chat(item, record, part.where)
+        elif isinstance(item, list | tuple):
+            yield _unpadded(item, record, field, part.where)
         else:
-            yield "" if value is None else value
+            yield "" if item is None else item
 
 # %% ../../nbs/texts/03_sources.ipynb #6df5441e
 def _label(value: Any, feature: Any) -> Any:
@@ -390,7 +395,7 @@ def _hub_part(source: str) -> Part:
     stream = _features_then_records(source)
     return typed_part(source, stream, next(stream))
 
-# %% ../../nbs/texts/03_sources.ipynb #0b519715
+# %% ../../nbs/texts/03_sources.ipynb #53ae03cb
 Stream = Callable[[], Iterator[Any]]
 
 
@@ -400,11 +405,8 @@ def _path(source: str) -> Path:
 
 def _kept(source: str) -> Iterator[Any]:
     "The records in the copy, as far as it is sound."
-    try:
-        with _path(source).open("rb") as lines:
-            yield from map(json.loads, lines)
-    except (FileNotFoundError, ValueError):
-        return
+    with suppress(FileNotFoundError, ValueError), _path(source).open("rb") as lines:
+        yield from map(json.loads, lines)
 
 
 def _is_long_enough(source: str, count: int) -> bool:
@@ -434,7 +436,7 @@ def extend_copy(source: str, stream: Stream, count: int) -> None:
             lines = [json.dumps(record, default=lambda _: None) + "\n" for record in records]
             write_files(path.parent, {path.name: "".join(lines)})
 
-# %% ../../nbs/texts/03_sources.ipynb #ec095a7b
+# %% ../../nbs/texts/03_sources.ipynb #0ed1c0d1
 def _copied_records(source: str, stream: Stream) -> Iterator[Any]:
     "The records of `stream()`, from the copy. A field that is not plain data reads as None."
     done = 0
@@ -449,8 +451,8 @@ def _copied_records(source: str, stream: Stream) -> Iterator[Any]:
 
 def copied_source(texts: Texts) -> str | None:
     "The hub data set that `texts` names, if a run of the paper reads it from its own copy."
-    source = _NAMED.get(texts, texts) if isinstance(texts, str) else ""
-    on_hub = source.startswith("hf:") and not os.path.exists(source.split(":")[1])
+    source = _hub_source(texts)
+    on_hub = source and not os.path.exists(source.split(":")[1])
     return source if on_hub and run_answers() else None
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..core.errors import PGAError
 
-# %% ../../nbs/texts/01_tables.ipynb #579c4754
+# %% ../../nbs/texts/01_tables.ipynb #1b3e7296
 MAX_CHARACTERS = 100_000_000  # of a line or a cell
 LIST_COLUMNS = ("input_ids", "messages", "conversations", "conversation")  # the first found wins
 
@@ -29,20 +29,15 @@ def choose_column(
     names: list[Any], column: str | None, where: str, candidates: list[Any] | None = None
 ) -> Any:
     "The one of `names` that holds the text. `candidates` are those whose values could."
-    found = (
-        [column]
-        if column in names
-        else [name for name in names if plain(name) == plain(column or "text")]
-    )
+    alike = [name for name in names if plain(name) == plain(column or "text")]
+    found = [column] if column in names else alike
     if not found and column is None:
         found = names if candidates is None else candidates
     if len(found) == 1 and names.count(found[0]) == 1:
         return found[0]
-    problem = (
-        f"has no column {column!r}" if column and not found else "has no single column of texts"
-    )
+    lacking = f"column {column!r}" if column and not found else "single column of texts"
     listed = ", ".join(repr(str(name)[:40]) for name in names[:30])
-    raise PGAError(f"{where} {problem}. Its columns are {listed}. Name one with --column.")
+    raise PGAError(f"{where} has no {lacking}. Its columns are {listed}. Name one with --column.")
 
 # %% ../../nbs/texts/01_tables.ipynb #cbb506f8
 _DELIMITERS = ",;\t"
@@ -70,7 +65,7 @@ def _could_be_names(row: list[str]) -> bool:
         for cell in row
     )
 
-# %% ../../nbs/texts/01_tables.ipynb #593bd45b
+# %% ../../nbs/texts/01_tables.ipynb #e30f4755
 def _has_rival(rows: Rows, start: int, single: bool) -> bool:
     "Could the row at `start` be part of a table that began above it?"
     above = [row for line, row in rows.items() if line < start]
@@ -82,9 +77,7 @@ def _has_rival(rows: Rows, start: int, single: bool) -> bool:
     if single:
         preamble = r"[#`]|sep=|[\w ]{1,20}: "  # what exports put first
         wide = [row for row in wide if not re.match(preamble, row[0])]
-        if not wide:
-            return False
-        return len(wide) > 1 or len(wide[0][0].split()) == 1
+        return len(wide) > 1 or any(len(row[0].split()) == 1 for row in wide)
     return len(rows[start]) > 1 and (
         not named or any(_could_be_names(row) and all(row[1:]) for row in wide)
     )
@@ -126,12 +119,11 @@ def _find_header(
         )
     return start, _NO_DELIMITER if single else delimiter
 
-# %% ../../nbs/texts/01_tables.ipynb #48304815
+# %% ../../nbs/texts/01_tables.ipynb #01996af2
 def _sniff(top: list[str]) -> str:
+    sample = re.sub("\r\n?", "\n", "".join(top)[:20_000])
     try:
-        return (
-            csv.Sniffer().sniff(re.sub("\r\n?", "\n", "".join(top)[:20_000]), _DELIMITERS).delimiter
-        )
+        return csv.Sniffer().sniff(sample, _DELIMITERS).delimiter
     except csv.Error:
         return _NO_DELIMITER
 
