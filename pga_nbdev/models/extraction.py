@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_rows']
 
-# %% ../../nbs/models/13_extraction.ipynb #da5c03d9
+# %% ../../nbs/models/13_extraction.ipynb #78d1b998
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import groupby, pairwise
@@ -16,12 +16,13 @@ import numpy as np
 from ..core.errors import PGAError, note, progress_bar
 from ..core.machine import in_batches
 from .cache import Rows, cached_rows, context_key
+from .checkpoint import check_not_overwritten
 from .model import Model
 
 if TYPE_CHECKING:
     from pga_nbdev.models.network import Network
 
-# %% ../../nbs/models/13_extraction.ipynb #34f96a8f
+# %% ../../nbs/models/13_extraction.ipynb #edf94d2f
 def read_rows(
     model: Model, ids: list[list[int]], loss: bool = False, sites: bool | None = False
 ) -> Rows:
@@ -36,8 +37,7 @@ def read_rows(
     folder = model.cache_folder(f"states-{model.precision}")
     if sites is None and folder is None:
         with model.running() as network:
-            network.find_sites(required=False)
-            sites = network.has_sites
+            sites = network.find_sites(required=False)
     names = ["hidden", "prenorm", "last_token", *["loss"] * loss, *["attn", "mlp"] * bool(sites)]
     keys = ["mean-" * pooled + context_key(context) for context in ids]
     return cached_rows(folder, keys, lambda missing: _run_safely(model, ids, missing, names), names)
@@ -100,7 +100,7 @@ class _Batches:
         shared = [name for name in parts[0] if all(name in rows for rows in parts)]
         return {name: np.concatenate([rows[name] for rows in parts]) for name in shared}
 
-# %% ../../nbs/models/13_extraction.ipynb #632a492f
+# %% ../../nbs/models/13_extraction.ipynb #45f5ff0e
 _CHUNK = 64
 
 
@@ -122,8 +122,7 @@ def _run(
         for start in range(0, len(passes), size):
             chunk = passes[start : start + size]
             rows = batches.read([[ids[i] for i in each] for each in chunk])
-            if model.checkpoint:
-                model.checkpoint.check_not_overwritten()
+            check_not_overwritten(model.checkpoint)
             if not rows.keys() >= set(names):
                 raise PGAError(
                     "On these contexts, a block adds more than its attention's and its MLP's "

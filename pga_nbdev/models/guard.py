@@ -6,9 +6,9 @@
 __all__ = ['input_embedding', 'check_finite', 'head_weight', 'find_head', 'agrees', 'invocation', 'check_causal', 'check_cache',
            'choose_batching']
 
-# %% ../../nbs/models/06_guard.ipynb #c6a5867a
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+# %% ../../nbs/models/06_guard.ipynb #c9f757b1
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from ..core.arrays import Array
 from ..core.errors import ARRAY_ROUTE, PGAError, first_line
 from .head import Head, read_only
-from .stack import NotFinite, Stack, as_array, narrowed
+from .stack import NotFinite, Stack, as_array, narrowed, watching
 
 # %% ../../nbs/models/06_guard.ipynb #2a386441
 _DAMAGED = "The weights of the {} are not finite. The checkpoint is damaged, or training diverged."
@@ -98,7 +98,11 @@ def check_finite(rows: Array) -> None:
             "it already is, the weights are damaged."
         )
 
-# %% ../../nbs/models/06_guard.ipynb #c3d82f55
+# %% ../../nbs/models/06_guard.ipynb #15252d49
+def _kind(module: nn.Module) -> str:
+    return f"{type(module).__module__}.{type(module).__name__}"
+
+
 def _check_logits(stack: Stack, head: Head, rows: Array, logits: Tensor, tolerance: float) -> None:
     "Refuse a head that does not turn the last states of `rows` into these logits."
     wanted = as_array(logits[:, -1])
@@ -108,10 +112,7 @@ def _check_logits(stack: Stack, head: Head, rows: Array, logits: Tensor, toleran
             "float32."
         )
     if not _distance(head.logits(rows[:, -1]), wanted) < tolerance:
-        kinds = " ".join(
-            f"{type(module).__module__}.{type(module).__name__}"
-            for module in stack.output.modules()
-        )
+        kinds = " ".join(map(_kind, stack.output.modules()))
         cause = "It transforms its last state or its logits in some further way."
         if "quant" in kinds.lower() or "8bit" in kinds:
             cause = "Its head is quantised, and rounds the states too. Dequantise it."
@@ -125,12 +126,12 @@ def _check_logits(stack: Stack, head: Head, rows: Array, logits: Tensor, toleran
             "state."
         )
 
-# %% ../../nbs/models/06_guard.ipynb #5cc0ffbd
+# %% ../../nbs/models/06_guard.ipynb #e24c1a7f
 def _logit_cap(config: Any) -> float | None:
-    names = [
-        name for name in vars(config) if "logit" in name and "cap" in name and "att" not in name
-    ]
-    return next((float(getattr(config, name)) for name in names if getattr(config, name)), None)
+    for name, value in vars(config).items():
+        if "logit" in name and "cap" in name and "att" not in name and value:
+            return float(value)
+    return None
 
 
 def head_weight(stack: Stack, states: Tensor) -> Tensor:
@@ -190,15 +191,12 @@ def agrees(
     nudged = np.concatenate([stack.rows([ids], change=_nudged)[0] for ids in contexts])
     return bool((errors <= negligible + 3 * _errors(nudged, alone)).all())
 
-# %% ../../nbs/models/06_guard.ipynb #3a126125
+# %% ../../nbs/models/06_guard.ipynb #a9f9707b
 def invocation(stack: Stack) -> list[int]:
     "The tokens that switch an adapter on."
     adapters = getattr(stack.owner, "peft_config", {}).values()
-    return [
-        token
-        for config in adapters
-        for token in getattr(config, "alora_invocation_tokens", None) or []
-    ]
+    stated = [getattr(config, "alora_invocation_tokens", None) for config in adapters]
+    return [token for tokens in stated for token in tokens or []]
 
 
 def _sees_ahead(stack: Stack) -> bool:
@@ -210,7 +208,7 @@ def _sees_ahead(stack: Stack) -> bool:
     first, second = (as_array(last[0, : 2 - len(stack.probe)]) for last in runs)
     return bool(first.any()) and _distance(second, first) > _rounding(*runs) / 10
 
-# %% ../../nbs/models/06_guard.ipynb #08c7cf9b
+# %% ../../nbs/models/06_guard.ipynb #04ecabc0
 def _by_position(module: nn.Module, given: Tensor) -> Tensor | None:
     "The output of each position alone, if positions share nothing but a scale for rounding."
     with suppress(Exception):  # a module that cannot take other shapes raises what its author chose
@@ -224,9 +222,8 @@ def _by_position(module: nn.Module, given: Tensor) -> Tensor | None:
     return None
 
 
-@contextmanager
-def _scales_apart(stack: Stack) -> Iterator[None]:
-    "In the `with`, each position has a scale of its own."
+def _scales_apart(stack: Stack) -> Any:
+    "In a `with`, each position has a scale of its own."
     alone: dict[nn.Module, Tensor | None] = {}
     busy: list[nn.Module] = []
 
@@ -239,15 +236,9 @@ def _scales_apart(stack: Stack) -> Iterator[None]:
     def after(module: nn.Module, *_: Any) -> Tensor | None:
         return None if busy else alone.pop(module, None)
 
-    with ExitStack() as hooks:
-        for module in stack.layout.blocks.modules():
-            hooks.enter_context(
-                module.register_forward_pre_hook(before, with_kwargs=True, prepend=True)
-            )
-            hooks.enter_context(module.register_forward_hook(after))
-        yield
+    return watching(stack.layout.blocks.modules(), before, after, first=True)
 
-# %% ../../nbs/models/06_guard.ipynb #5c6be255
+# %% ../../nbs/models/06_guard.ipynb #fd9595c7
 _PLAIN = ("torch.nn.", "transformers.models.", "transformers.activations", "transformers.pytorch_")
 
 
@@ -268,10 +259,7 @@ def _shares_scale(stack: Stack) -> bool:
         if not kwargs and len(args) == 1 and isinstance(args[0], Tensor):
             inputs[module] = args[0].clone()
 
-    kinds = {
-        each: f"{type(each).__module__}.{type(each).__name__}"
-        for each in stack.layout.blocks.modules()
-    }
+    kinds = {module: _kind(module) for module in stack.layout.blocks.modules()}
     if any(kind.startswith("torch.ao.") or "8bitLt" in kind for kind in kinds.values()):
         return True
     unusual = [
@@ -279,12 +267,8 @@ def _shares_scale(stack: Stack) -> bool:
         for module, kind in kinds.items()
         if module._forward_pre_hooks or "forward" in vars(module) or not kind.startswith(_PLAIN)
     ]
-    with ExitStack() as hooks:
-        for each in unusual:
-            hooks.enter_context(
-                each.register_forward_pre_hook(keep, with_kwargs=True, prepend=True)
-            )
-        if unusual:
+    if unusual:
+        with watching(unusual, keep, first=True):
             stack.rows([stack.probe])
     return any(map(_hears_loud, inputs, inputs.values()))
 
@@ -321,30 +305,24 @@ def check_cache(stack: Stack) -> None:
                 "without its key-value cache. Set config.use_cache = False to measure it without."
             )
 
-# %% ../../nbs/models/06_guard.ipynb #932635d7
+# %% ../../nbs/models/06_guard.ipynb #573bbc21
 def _changes_scale(stack: Stack, shortest: int, longest: int) -> bool:
     rope = getattr(stack.config, "rope_parameters", None) or {}
-    kinds = [
-        kind
-        for kind in (rope, *rope.values())
-        if isinstance(kind, dict) and kind.get("rope_type") == "longrope"
-    ]
     return any(
         shortest <= kind.get("original_max_position_embeddings", shortest) < longest
-        for kind in kinds
+        for kind in (rope, *rope.values())
+        if isinstance(kind, dict) and kind.get("rope_type") == "longrope"
     )
 
-# %% ../../nbs/models/06_guard.ipynb #8968b4a9
+# %% ../../nbs/models/06_guard.ipynb #1ac0020f
 def choose_batching(
     stack: Stack, head: Head, contexts: Sequence[Sequence[int]], negligible: float, single: bool
 ) -> str:
     "The quickest right way to batch `contexts`: `padded`, of `equal` length, or `single`."
     ordered = sorted(contexts, key=len)
     longest = ordered[-1]
-    sample = [
-        next((ids for ids in ordered if len(ids) > 1), longest)[:32],
-        ordered[len(ordered) // 2],
-    ]
+    short = next((ids for ids in ordered if len(ids) > 1), longest)[:32]
+    sample = [short, ordered[len(ordered) // 2]]
     alone = []
     for ids in sample:
         rows, last, logits = stack.rows([ids], logits=1)

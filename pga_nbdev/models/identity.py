@@ -88,7 +88,7 @@ class Seal:
                     return True
         return False
 
-# %% ../../nbs/models/02_identity.ipynb #6380588d
+# %% ../../nbs/models/02_identity.ipynb #e8a3c2f9
 @dataclass(frozen=True)
 class Stored:
     "A tensor that is read when it is needed."
@@ -100,9 +100,8 @@ class Stored:
 def _values_of(tensor: Any) -> Array:
     "A torch tensor's numbers, in a type that numpy has."
     tensor = (tensor.dequantize() if tensor.is_quantized else tensor).detach().cpu()
-    return np.asarray(
-        (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy()
-    )
+    narrow = tensor.is_floating_point() and tensor.itemsize < 4
+    return np.asarray((tensor.float() if narrow else tensor).numpy())
 
 
 def _tensors_of(state: Mapping[str, Any]) -> dict[str, Stored]:
@@ -130,13 +129,12 @@ def fingerprint_of(model: Any) -> str:
         digest.update(np.ascontiguousarray(tensor.read()).data)
     return digest.hexdigest()[:32]
 
-# %% ../../nbs/models/02_identity.ipynb #730f0b5b
+# %% ../../nbs/models/02_identity.ipynb #dba45f87
 def _read(file: Path, name: str, dtype: str) -> Array:
     native = not dtype.startswith(("BF", "F8", "F4"))  # only these need torch, a slow import
     with safetensors.safe_open(file, "numpy" if native else "pt") as tensors:
-        return (
-            np.asarray(tensors.get_tensor(name)) if native else _values_of(tensors.get_tensor(name))
-        )
+        tensor = tensors.get_tensor(name)
+        return np.asarray(tensor) if native else _values_of(tensor)
 
 
 def tensors_in(files: Iterable[Path]) -> dict[str, Stored]:
@@ -161,17 +159,15 @@ def tensors_in(files: Iterable[Path]) -> dict[str, Stored]:
             raise PGAError(f"Cannot load {file}, which is damaged: {first_line(error)}") from error
     return found
 
-# %% ../../nbs/models/02_identity.ipynb #268b947c
+# %% ../../nbs/models/02_identity.ipynb #ee5c9662
 def differ(a: Mapping[str, Stored], b: Mapping[str, Stored], rounded: bool = False) -> bool:
     "Do two tensors of one name differ? With `rounded`, a half-precision copy counts as equal."
     for name in sorted(a.keys() & b.keys(), key=lambda name: math.prod(a[name].shape)):
         if a[name].shape != b[name].shape:
             return True
-        first = a[name].read()
-        second = b[name].read()
-        if not np.array_equal(first, second, equal_nan=True) and not (
-            rounded and _is_rounded_copy(first, second)
-        ):
+        first, second = a[name].read(), b[name].read()
+        equal = np.array_equal(first, second, equal_nan=True)
+        if not (equal or (rounded and _is_rounded_copy(first, second))):
             return True
     return False
 
@@ -180,22 +176,16 @@ def _is_rounded_copy(first: Array, second: Array) -> bool:
     import torch
 
     a, b = (torch.tensor(values).float() for values in (first, second))
-    pairs = [
-        (x, y, dtype) for x, y in ((a, b), (b, a)) for dtype in (torch.float16, torch.bfloat16)
-    ]
-    return any(torch.equal(x.to(dtype).float(), y) for x, y, dtype in pairs)
+    halves = (torch.float16, torch.bfloat16)
+    return any(a.to(half).float().equal(b) or b.to(half).float().equal(a) for half in halves)
 
-# %% ../../nbs/models/02_identity.ipynb #9a39fc23
+# %% ../../nbs/models/02_identity.ipynb #fadc6a38
 def _by_ending(tensors: Mapping[str, Stored]) -> dict[str, Stored]:
     "The tensors under the ends of their names, which wrappers leave alone. Ambiguous ones go."
     names = [re.sub(r"\.(base_layer|default)\b", "", name) for name in tensors]
-    ends = [
-        found[0] if (found := re.search(r"\b\d+\..*|\w+\.\w+$", name)) else name for name in names
-    ]
-    counts = Counter(ends)
-    return {
-        end: tensor for end, tensor in zip(ends, tensors.values(), strict=True) if counts[end] == 1
-    }
+    ends = [end[0] if (end := re.search(r"\b\d+\..*|\w+\.\w+$", name)) else name for name in names]
+    counts, pairs = Counter(ends), zip(ends, tensors.values(), strict=True)
+    return {end: tensor for end, tensor in pairs if counts[end] == 1}
 
 
 def same_tensors(

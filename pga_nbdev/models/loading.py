@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['build', 'quiet_transformers', 'load_network', 'keeping_loaded', 'load_or_reuse']
 
-# %% ../../nbs/models/11_loading.ipynb #7c9e5f5e
+# %% ../../nbs/models/11_loading.ipynb #c740ccd5
 import os
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -22,16 +22,16 @@ from transformers.utils import logging as hf_logging
 from ..core.errors import ARRAY_ROUTE, PGAError, first_line, note, require
 from ..core.machine import release_memory, torch_device
 from ..core.precision import full_precision
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, verify
 from .guard import agrees
 from .identity import tensors_in
 from .network import Network, evaluating
+from .stack import watching
 
-# %% ../../nbs/models/11_loading.ipynb #df45aeec
+# %% ../../nbs/models/11_loading.ipynb #d1454b1a
 def _classes(config: Any) -> list[Any]:
-    saved = [
-        getattr(transformers, name, None) for name in getattr(config, "architectures", None) or []
-    ]
+    names = getattr(config, "architectures", None) or []
+    saved = [getattr(transformers, name, None) for name in names]
     others = [kind for kind in saved if hasattr(kind, "generate")]
     if not others and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         others = [transformers.AutoModelForImageTextToText]
@@ -41,21 +41,19 @@ def _classes(config: Any) -> list[Any]:
         return [transformers.AutoModelForCausalLM, *others]
     return others
 
-# %% ../../nbs/models/11_loading.ipynb #d7bc9611
+# %% ../../nbs/models/11_loading.ipynb #537f2d7b
+def _stored_bytes(checkpoint: Checkpoint) -> int:
+    return sum(file.stat().st_size for file in checkpoint.weights)
+
+
 def _placement(checkpoint: Checkpoint, device: str) -> dict[str, Any]:
-    stored = sum(file.stat().st_size for file in checkpoint.weights)
+    several = device == "cuda" and torch.cuda.device_count() > 1
     # Weights stored in half precision double in float32, and the batches need room too.
-    if (
-        device == "cuda"
-        and torch.cuda.device_count() > 1
-        and 2.5 * stored > torch.cuda.mem_get_info()[0]
-    ):
-        require("accelerate", "accelerate")
-        return {"device_map": "balanced"}
-    if getattr(checkpoint.config, "quantization_config", None):
-        require("accelerate", "accelerate")
-        return {"device_map": {"": device}}
-    return {}
+    spread = several and 2.5 * _stored_bytes(checkpoint) > torch.cuda.mem_get_info()[0]
+    if not (spread or getattr(checkpoint.config, "quantization_config", None)):
+        return {}
+    require("accelerate", "accelerate")
+    return {"device_map": "balanced" if spread else {"": device}}
 
 # %% ../../nbs/models/11_loading.ipynb #c85d5e8d
 def _plain(
@@ -89,21 +87,15 @@ def _plain(
         )
     return model if "device_map" in options else model.to(device)
 
-# %% ../../nbs/models/11_loading.ipynb #0c0fff77
+# %% ../../nbs/models/11_loading.ipynb #b9737d64
 def _make_room(base: Any, checkpoint: Checkpoint) -> bool:
     "Resize the vocabulary to the adapter's, if that differs."
     ends = (base.get_input_embeddings(), base.get_output_embeddings())
     names = [name.rsplit(".", 1)[-1] for name, module in base.named_modules() if module in ends]
-    endings = tuple(
-        f".{name}{layer}.weight"
-        for name in names
-        for layer in ("", ".base_layer", ".token_adapter.base_layer")
-    )
-    sizes = {
-        tensor.shape[0]
-        for name, tensor in tensors_in(checkpoint.weights).items()
-        if name.endswith(endings)
-    }
+    layers = ("", ".base_layer", ".token_adapter.base_layer")
+    endings = tuple(f".{name}{layer}.weight" for name in names for layer in layers)
+    saved = tensors_in(checkpoint.weights)
+    sizes = {tensor.shape[0] for name, tensor in saved.items() if name.endswith(endings)}
     before = len(ends[0].weight)
     if sizes <= {before}:
         return False
@@ -112,35 +104,26 @@ def _make_room(base: Any, checkpoint: Checkpoint) -> bool:
         module.weight.data[before:] = torch.nan
     return True
 
-# %% ../../nbs/models/11_loading.ipynb #a2c264e0
+# %% ../../nbs/models/11_loading.ipynb #78b7a0f1
 def _check_new_rows(model: Any, label: str) -> None:
     embedding = model.get_input_embeddings()
-    weight = next(embedding.parameters())
-    rows = embedding(
-        torch.arange(model.config.get_text_config().vocab_size, device=weight.device)[None]
-    )
+    device = next(embedding.parameters()).device
+    rows = embedding(torch.arange(model.config.get_text_config().vocab_size, device=device)[None])
     if rows.isnan().any() or model.get_output_embeddings()(rows[:, :1]).isnan().any():
         raise PGAError(
             f"The adapter {label} was trained with added tokens, but lacks their rows of the "
             "embedding or the head. Save it with save_embedding_layers=True."
         )
 
-# %% ../../nbs/models/11_loading.ipynb #f3c8e925
+# %% ../../nbs/models/11_loading.ipynb #30cafa20
 def _misfits(model: Any, base: Any, folder: str) -> list[str]:
     "The adapter's weights that its file lacks, and those in its file that have no place."
     renamed = getattr(base, "_checkpoint_conversion_mapping", None)
-    report = model.load_adapter(
-        folder,
-        "default",
-        key_mapping=None if model.active_peft_config.is_prompt_learning else renamed,
-    )
+    prompts = model.active_peft_config.is_prompt_learning
+    report = model.load_adapter(folder, "default", key_mapping=None if prompts else renamed)
     # With the embedding layers, PEFT saves a second copy of what it trained in them.
-    spare = [
-        name
-        for name in report.unexpected_keys
-        if not re.search(r"\.(modules_to_save|token_adapter)\.", name)
-    ]
-    return [*report.missing_keys, *spare]
+    is_copy = re.compile(r"\.(modules_to_save|token_adapter)\.").search
+    return [*report.missing_keys, *(name for name in report.unexpected_keys if not is_copy(name))]
 
 # %% ../../nbs/models/11_loading.ipynb #f35cfaac
 def _adapted(base: Any, checkpoint: Checkpoint) -> Any:
@@ -183,7 +166,7 @@ def _merged(model: Any, label: str) -> Any:
         )
     return merged
 
-# %% ../../nbs/models/11_loading.ipynb #d9394bda
+# %% ../../nbs/models/11_loading.ipynb #9a99f09a
 def _build_as(checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str) -> Any:
     if not (base := checkpoint.base):
         return _plain(checkpoint, kind, dtype, device)
@@ -191,21 +174,17 @@ def _build_as(checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str
     return _adapted(_merged(model, base.label) if base.base else model, checkpoint)
 
 
-def _attempts(checkpoint: Checkpoint, dtype: torch.dtype, device: str) -> Iterator[Any]:
-    for kind in _classes(checkpoint.config):
-        try:
-            yield _build_as(checkpoint, kind, dtype, device)
-        except PGAError as error:
-            yield str(error)  # the error itself would keep the failed model in memory
-
-
 @full_precision()
 @torch.no_grad()
 def build(checkpoint: Checkpoint, dtype: torch.dtype, device: str) -> Any:
     "The model of `checkpoint`, from exactly the files that its fingerprint is of."
-    stamps = checkpoint.verify()
-    for model in _attempts(checkpoint, dtype, device):
-        checkpoint.verify(stamps)
+    stamps = verify(checkpoint)
+    for kind in _classes(checkpoint.config):
+        try:
+            model = _build_as(checkpoint, kind, dtype, device)
+        except PGAError as error:
+            model = str(error)  # the error itself would keep the failed model in memory
+        verify(checkpoint, stamps)
         if not isinstance(model, str):
             return model.eval()
     raise PGAError(model)
@@ -225,7 +204,7 @@ def quiet_transformers() -> Iterator[None]:
         if bars:
             hf_logging.enable_progress_bar()
 
-# %% ../../nbs/models/11_loading.ipynb #84d02269
+# %% ../../nbs/models/11_loading.ipynb #34073786
 def _has_onednn(device: torch.device) -> bool:
     wide = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return device.type == "cpu" and wide and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -238,12 +217,10 @@ def _limit_onednn_caches() -> None:
 
 
 def _cpu_has_bfloat16() -> bool:
-    checks = (
-        getattr(torch.cpu, f"_is_{name}_supported", bool) for name in ("avx512_bf16", "amx_tile")
-    )
-    return any(check() for check in checks)
+    names = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
+    return any(getattr(torch.cpu, name, bool)() for name in names)
 
-# %% ../../nbs/models/11_loading.ipynb #bf227824
+# %% ../../nbs/models/11_loading.ipynb #d22f5555
 def _set_product(layer: Any, dtype: torch.dtype) -> None:
     "Make a linear layer multiply in `dtype`, and answer in the dtype of its input."
     stored = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
@@ -253,12 +230,10 @@ def _set_product(layer: Any, dtype: torch.dtype) -> None:
     if packed:
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, 2048)
 
-    def product(x: Tensor) -> Tensor:
+    def product(x: Tensor) -> Any:
         if packed:
-            result: Tensor = torch.ops.mkldnn._linear_pointwise(
-                x.to(dtype), weight, bias, "none", [], ""
-            )
-            return result.to(x.dtype)
+            found = torch.ops.mkldnn._linear_pointwise(x.to(dtype), weight, bias, "none", [], "")
+            return found.to(x.dtype)
         return nn.functional.linear(x.to(dtype), weight, bias).to(x.dtype)
 
     wrapped = hasattr(layer, "_old_forward")  # by accelerate
@@ -267,7 +242,7 @@ def _set_product(layer: Any, dtype: torch.dtype) -> None:
     hollow = layer.weight.new_full((), torch.nan).expand_as(layer.weight)
     layer.weight = nn.Parameter(hollow, requires_grad=False)
 
-# %% ../../nbs/models/11_loading.ipynb #73d3f626
+# %% ../../nbs/models/11_loading.ipynb #9b0fee33
 def _base_layer(module: Any) -> Any:
     "The layer inside an adapter's wrapper."
     return module.get_base_layer() if hasattr(module, "get_base_layer") else module
@@ -285,14 +260,12 @@ def _products_in_order(network: Network) -> list[nn.Module]:
         ):
             order.append(layer)
 
-    with ExitStack() as hooks:
-        for module in network.blocks.modules():
-            if isinstance(module, nn.Linear | Conv1D):
-                hooks.enter_context(module.register_forward_hook(watch))
+    linear = [each for each in network.blocks.modules() if isinstance(each, nn.Linear | Conv1D)]
+    with watching(linear, after=watch):
         network.stack.rows([network.stack.probe])
     return list(dict.fromkeys(order))
 
-# %% ../../nbs/models/11_loading.ipynb #826e0b92
+# %% ../../nbs/models/11_loading.ipynb #9ebfe02f
 def _speed_up(network: Network, mixed: bool) -> None:
     order = _products_in_order(network)
     dtypes: dict[nn.Module, torch.dtype] = {}
@@ -303,10 +276,9 @@ def _speed_up(network: Network, mixed: bool) -> None:
             continue
         called = [module for module in order if module in children]
         for module in called:
-            exact = not mixed or (
-                "attention" in kind and (module is not called[-1] or len(called) == 1)
-            )
-            dtypes[module] = torch.float32 if exact else torch.bfloat16
+            is_output = module is called[-1] and len(called) > 1
+            rounded = mixed and ("attention" not in kind or is_output)
+            dtypes[module] = torch.bfloat16 if rounded else torch.float32
     for module, dtype in dtypes.items():
         _set_product(module, dtype)
     network.products = set(dtypes.values())
@@ -323,13 +295,13 @@ def _keeps_states(network: Network, mixed: bool) -> bool:
     except PGAError:
         return False
 
-# %% ../../nbs/models/11_loading.ipynb #9e90bc2c
+# %% ../../nbs/models/11_loading.ipynb #531926e8
 @torch.inference_mode(False)  # weights made in that mode could never give gradients
 def _load(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Network:
     "Without `fast` the model keeps torch's own products, with gradients, and `mixed` is float32."
     if (device := torch_device(device)) == "cpu":
         _limit_onednn_caches()
-    if device != "cpu" or sum(file.stat().st_size for file in checkpoint.weights) > 5e8:
+    if device != "cpu" or _stored_bytes(checkpoint) > 5e8:
         release_memory()
     dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
     with quiet_transformers():

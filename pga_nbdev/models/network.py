@@ -87,7 +87,7 @@ def _groups(batch: Sequence[Sequence[int]], batching: str) -> list[list[int]]:
         groups.setdefault(key, []).append(index)
     return list(groups.values())
 
-# %% ../../nbs/models/08_network.ipynb #4a936d96
+# %% ../../nbs/models/08_network.ipynb #ba0a4415
 class Network:
     "A causal language model, seen as blocks, a final norm and a head. Use it inside `evaluating`."
 
@@ -110,17 +110,13 @@ class Network:
                 note(_SLOWER[self.batching])
             self._tried = range(min(lengths), max(lengths) + 1)
 
-    def find_sites(self, required: bool) -> None:
-        "From now on `read` gives the sites too. A model with none is refused if `required`."
+    def find_sites(self, required: bool) -> bool:
+        "Will `read` give the sites from now on? A model with none is refused if `required`."
         try:
             self._split = self._split or find_split(self.stack)
         except NoSplit:
             if required:
                 raise
-
-    @property
-    def has_sites(self) -> bool:
-        "Does `read` give the sites?"
         return bool(self._split)
 
     def embedding(self) -> Array:

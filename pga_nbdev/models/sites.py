@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SITES', 'Term', 'NoSplit', 'find_split', 'recording', 'adds_up']
 
-# %% ../../nbs/models/07_sites.ipynb #5c189ab3
+# %% ../../nbs/models/07_sites.ipynb #fe548745
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from ..core.arrays import Array
 from ..core.errors import PGAError
-from .stack import Pick, Stack, as_array, at_ends
+from .stack import Pick, Stack, as_array, at_ends, watching
 
 # %% ../../nbs/models/07_sites.ipynb #eb144c82
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ def _first_tensor(output: Any) -> Tensor | None:
     found = output[0] if isinstance(output, tuple | list) and output else output
     return found if isinstance(found, Tensor) else None
 
-# %% ../../nbs/models/07_sites.ipynb #3e02edfc
+# %% ../../nbs/models/07_sites.ipynb #df3cb715
 def _watch(stack: Stack) -> tuple[list[Tensor], list[list[_Output]]]:
     "The stream at 0..L on the probe, and the outputs of its size within each block."
     streams: list[Tensor] = []
@@ -57,11 +57,8 @@ def _watch(stack: Stack) -> tuple[list[Tensor], list[list[_Output]]]:
             outputs[len(streams) - 1].append(_Output(module, turns[module], values, sources[-1]))
         turns[module] += 1
 
-    with ExitStack() as hooks:
-        blocks = stack.layout.blocks
-        for module in set(blocks.modules()) - {blocks, *blocks}:
-            hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
-            hooks.enter_context(module.register_forward_hook(leave))
+    blocks = stack.layout.blocks
+    with watching(set(blocks.modules()) - {blocks, *blocks}, enter, leave):
         stack.run(stack.tensor([stack.probe]), lambda _, stream: streams.append(stream.clone()))
     return streams, outputs[:-1]
 
@@ -92,7 +89,7 @@ def _best_sum(
             return sorted(best, key=lambda term: outputs.index(term[0]))
     return []
 
-# %% ../../nbs/models/07_sites.ipynb #7922efbd
+# %% ../../nbs/models/07_sites.ipynb #4a6275f9
 def _mixes_positions(output: _Output, rounding: float) -> bool:
     if output.source is None:
         return False
@@ -109,8 +106,7 @@ def _mixes_positions(output: _Output, rounding: float) -> bool:
                 result = module(**kwargs | {"hidden_states": states})
             return _first_tensor(result)[..., -1, :].float()  # type: ignore[index]
 
-        plain = last_output(given.clone())
-        moved = last_output(changed)
+        plain, moved = last_output(given.clone()), last_output(changed)
         return bool((moved - plain).norm() > 10 * rounding * plain.norm())
     return False
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['extract', 'contexts_for', 'read_states', 'Origin', 'States']
 
-# %% ../../nbs/models/14_states.ipynb #2dd6c1d1
+# %% ../../nbs/models/14_states.ipynb #eabe6c18
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -25,12 +25,11 @@ from pga_nbdev.models.cache import (
     cached_once,
     cached_rows,
     content_key,
-    optional,
     versioned,
 )
 from .extraction import read_rows
 from .head import FixedArrays, Head, read_only
-from .model import Model
+from .model import Model, pin
 from ..texts.contexts import Contexts, choose_contexts, matching_contexts
 from ..texts.sources import Texts, read_texts
 
@@ -61,7 +60,7 @@ def extract(
         note(message)
     return read_states(model, contexts, bool(loss), bool(sites))
 
-# %% ../../nbs/models/14_states.ipynb #e88399cf
+# %% ../../nbs/models/14_states.ipynb #9d31d29e
 def contexts_for(models: list[Model], texts: Texts, matching: bool = False) -> list[Contexts]:
     "Each model's contexts, under the first one's options. `matching` ones end on the same word."
     options = models[0].options
@@ -88,7 +87,7 @@ def read_states(
     if model.options.position == "mean" and not model.checkpoint:
         with model.running() as network:
             last_state = network.states([contexts.ids[shortest]])[0][-1, 0]
-    model.pin(contexts.ids[shortest], last_state)
+    pin(model, contexts.ids[shortest], last_state)
     if loss:
         longest = contexts.longest()
         rows["loss"] = rows["loss"][[longest[text] for text in contexts.text_index]]
@@ -97,7 +96,17 @@ def read_states(
         arrays[name] = read_only(values.swapaxes(0, 1) if name in _BY_LAYER else values)
     return _vouched(States(contexts=contexts, subject=model, origin=Origin.of(model), **arrays))
 
-# %% ../../nbs/models/14_states.ipynb #54e8e968
+# %% ../../nbs/models/14_states.ipynb #193fa453
+def _cautions(model: Model) -> Iterator[str]:
+    "What a reader of this model's results should know."
+    if model.tied:
+        yield "The input and output embeddings are tied, which can inflate the z of early layers."
+    if model.tokenizer_name is not None:
+        ends = np.ravel(getattr(model.config, "eos_token_id", None) or 0).tolist()
+        if model.tokenizer.eos_token_id not in (None, *ends):
+            yield "The tokenizer's EOS is not the model's. Check that it is this model's tokenizer."
+
+
 @dataclass(frozen=True, eq=False)
 class Origin:
     "What was known of the model when the states were made. The defaults are those of arrays."
@@ -125,12 +134,8 @@ class Origin:
             **({"tokenizer": model.tokenizer_name} if model.tokenizer_name else {}),
         }
         head = model.with_options(model.options) if checkpoint else model.head
-        cautions = tuple(model.cautions())
+        cautions = tuple(_cautions(model))
         return cls(model.label, model.precision, model.tied, model.options, cautions, facts, head)
-
-    def record(self) -> dict[str, Any]:
-        "The model's part of a run's record. Of arrays nothing is known."
-        return {**self.facts, "notes": list(self.cautions)} if self.facts else {}
 
 # %% ../../nbs/models/14_states.ipynb #643d467e
 _BY_LAYER = ("hidden", "attn", "mlp")
@@ -215,7 +220,7 @@ def _needs(what: str) -> NoReturn:
         f"This needs {what}, and these states come without it. Pass the model in their place."
     )
 
-# %% ../../nbs/models/14_states.ipynb #d473c9b1
+# %% ../../nbs/models/14_states.ipynb #f2d83f7a
 class _WithModel(_Fields):
     "The part of `States` that goes back to their model."
 
@@ -252,7 +257,7 @@ class _WithModel(_Fields):
     def running(self, gradients: bool = False) -> Iterator["Network"]:
         "The network that made these states, ready for more passes. It is let go afterwards."
         # Gradients are taken on the contexts, and do not involve the states.
-        model = _model_of(self, "forward passes through the model", edited_too=gradients)
+        model = _model_of(self, edited_too=gradients)
         if gradients and model.checkpoint:
             model.fast_products = False
             model.precision = model.precision.replace("mixed", "float32")
@@ -261,7 +266,7 @@ class _WithModel(_Fields):
 
     def check_runnable(self) -> None:
         "Refuse now what `running` would refuse later. No checkpoint is loaded."
-        if not _model_of(self, "forward passes through the model").checkpoint:
+        if not _model_of(self).checkpoint:
             with self.running():
                 pass
 
@@ -269,14 +274,14 @@ class _WithModel(_Fields):
         "These states with `attn` and `mlp`, from the cache or from another pass."
         if self.attn is not None:
             return self
-        model = _model_of(self, "forward passes through the model")
+        model = _model_of(self)
         rows = read_rows(model, self.contexts.ids, sites=True)
         attn, mlp = (read_only(rows[site].swapaxes(0, 1)) for site in ("attn", "mlp"))
         return _vouched(replace(self, attn=attn, mlp=mlp))
 
     def pooled(self) -> "States":
         "The mean states of the same texts, each as far as its last position that is measured."
-        model = _model_of(self, "forward passes through the model")
+        model = _model_of(self)
         options = replace(model.options, position="mean", per_text=1, where=None, distinct=False)
         contexts = self.contexts.select(list(self.contexts.longest().values()))
         wanted = (self.loss is not None, self.attn is not None)
@@ -288,8 +293,10 @@ class _WithModel(_Fields):
             return None
         return self.subject.same_weights(other.subject)
 
-# %% ../../nbs/models/14_states.ipynb #cd488f50
-def _model_of(states: _Fields, need: str, edited_too: bool = False) -> Model:
+# %% ../../nbs/models/14_states.ipynb #6219971f
+def _model_of(
+    states: _Fields, need: str = "forward passes through the model", edited_too: bool = False
+) -> Model:
     "An unloaded copy of the states' model, under their options."
     model, origin = states.subject, states.origin
     if model is None:
@@ -329,7 +336,7 @@ def _row_numbers(rows: Any, n: int) -> list[int]:
         raise PGAError(f"There is no row {outside[0]}: the {n} contexts count from 0.")
     return [row % n for row in chosen.tolist()]
 
-# %% ../../nbs/models/14_states.ipynb #d51c242d
+# %% ../../nbs/models/14_states.ipynb #d3d6b519
 class _Deriving(_WithModel):
     "The part of `States` that caches what is computed from them."
 
@@ -343,7 +350,7 @@ class _Deriving(_WithModel):
         source = self.origin.head
         if self.subject is None or not isinstance(source, Model):
             return None
-        return optional(source.cache_folder(name))
+        return source.cache_folder(name, optional=True)
 
     def derived(
         self, folder: str, key: tuple[Any, ...], compute: Callable[[], Mapping[str, Array]]
