@@ -96,14 +96,16 @@ def _span(values: Any, show: Any = _signed) -> str:
 def _are(layers: list[int]) -> str:
     return f"{layer_list(layers)} {'are' if len(layers) > 1 else 'is'}"
 
-# %% ../../nbs/diagnosis/03_report.ipynb #bf017739
+# %% ../../nbs/diagnosis/03_report.ipynb #575d02d4
 def _plain_cause(profile: Profile, causes: pd.DataFrame) -> str:
     "One sentence on why z is negative where it is."
-    kinds = [cause_names(causes), causes.restoring_ccr.notna(), causes.layer.isin(profile.masked)]
+    kinds = [cause_names(causes), causes.restoring_ccr.notna()]
     clauses = []
-    for (cause, restored, masked), rows in causes.groupby(kinds, sort=False):
+    for (cause, restored), rows in causes.groupby(kinds, sort=False):
         layers = rows.layer.tolist()
-        low = f"{_are(layers)} {'masked' if masked else 'below chance'}"
+        words = rows.layer.isin(profile.masked).map({True: "masked", False: "below chance"})
+        each = rows.layer.groupby(words, sort=False)
+        low = " and ".join(f"{_are(some.tolist())} {word}" for word, some in each)
         if cause != "components":
             clauses.append(
                 f"{layer_list(layers)} only {'look' if layers[1:] else 'looks'} below chance "

@@ -164,7 +164,7 @@ def _read(folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     whole = table.filter(["step", "layer", "draws"]).dropna(axis=1)
     return table.astype(dict.fromkeys(whole, "int64")), run
 
-# %% ../../nbs/studies/06_track.ipynb #0cb3fd41
+# %% ../../nbs/studies/06_track.ipynb #a09de381
 @dataclass(frozen=True, eq=False, repr=False)
 class Track(Result):
     "Subspace PGA of each layer, at each step of a training run."
@@ -178,7 +178,7 @@ class Track(Result):
     def notes(self) -> list[str]:
         "What a reader of this result should know, the failures first."
         failures = [f"Step {step} failed. {why}" for step, why in sorted(self.failed.items())]
-        return failures + self.run.get("notes", []) + z_alone(self.table, self.run)
+        return [*failures, *self.run.get("notes", []), *z_alone(self.table, self.run)]
 
     def _marked(self) -> pd.DataFrame:
         "The table, with `masked`. Where a whole step has no z_robust, z decides."
