@@ -53,7 +53,7 @@ from pga_nbdev.results.run import (
 )
 from ..results.tables import format_table, report_header
 
-# %% ../../nbs/diagnosis/03_report.ipynb #86bd4fa4
+# %% ../../nbs/diagnosis/03_report.ipynb #481c0420
 _IN_PLAIN_WORDS = {
     **dict.fromkeys(
         ["raw", "centered", "folded"],
@@ -80,7 +80,7 @@ def _what_z_says(profile: Profile) -> str:
         f"The readout is the {size} directions{width} {which}. "
         "A layer's z says how much better the readout keeps the distances between its states "
         f"than random subspaces of that size{qualifier} do, in standard deviations. "
-        f"Between −2 and +2 is chance{robust}."
+        f"A z between −3 and +2 gives no verdict{robust}."
     )
 
 # %% ../../nbs/diagnosis/03_report.ipynb #7f32a739

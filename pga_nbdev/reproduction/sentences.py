@@ -294,7 +294,7 @@ def _tracks(table: Tables) -> str:
         f"{largest['rho_position']:.2f} with its position."
     )
 
-# %% ../../nbs/reproduction/07_sentences.ipynb #f2c6922b
+# %% ../../nbs/reproduction/07_sentences.ipynb #350766ad
 def _removal(table: Tables) -> str:
     rows = table("removal", f"z < {MASKED_BELOW}")
     given = rows[rows.arm == "given"]
@@ -316,10 +316,10 @@ def _early(table: Tables) -> str:
 
 
 def _last_layer(table: Tables) -> str:
-    rows = table("common_masked", f"control == 'fixed k' and last_z < {MASKED_BELOW}")
+    rows = table("common_masked", f"control == 'k = d/10' and last_z < {MASKED_BELOW}")
     return (
-        f"By z it is below chance in {names(rows.model)} ({_each(rows.last_z, '+.0f')}). With the "
-        f"final norm's gain folded in, z_robust is {_each(rows.last_z_robust, '+.0f')}."
+        f"At k = d/10, its z is below −3 in {names(rows.model)} ({_each(rows.last_z, '+.0f')}). "
+        f"With the final norm's gain folded in, z_robust is {_each(rows.last_z_robust, '+.0f')}."
     )
 
 # %% ../../nbs/reproduction/07_sentences.ipynb #05f30aac

@@ -283,7 +283,7 @@ def _with_verdicts(table: pd.DataFrame, pattern: str) -> pd.DataFrame:
     words = _is_clear(table).map({True: "clear", False: ""})
     return _columns(table, pattern).join(_verdicts(table)[0]).assign(**{"": words})
 
-# %% ../../nbs/studies/05_compare.ipynb #a66a1e4e
+# %% ../../nbs/studies/05_compare.ipynb #a8aa3b90
 def _draw(table: pd.DataFrame, labels: list[str], caption: str, ax: "Axes | None") -> "Axes":
     from pga_nbdev.results.plots import axes_or_new
 
@@ -294,7 +294,7 @@ def _draw(table: pd.DataFrame, labels: list[str], caption: str, ax: "Axes | None
         ax.plot(table.layer_a, table.z_a, "o-", color=BLUE, label=f"A: {labels[0]}")
         ax.plot(table.layer_a, table.z_b, "s--", color=ORANGE, label=f"B: {labels[1]}")
         ax.plot(table.layer_a, table.delta_z, ":", color=INK, label=f"B − A, with its 95% {kinds}")
-        ax.set(xlabel="layer of A", ylabel="Subspace PGA z")
+        ax.set(xlabel="layer of A", ylabel="Subspace PGA z, and its change")
         band(ax, table.layer_a, table.delta_z_low, table.delta_z_high, INK, alpha=0.15)
         if joint:
             low, high = table.delta_z_joint_low, table.delta_z_joint_high

@@ -133,7 +133,7 @@ def checkpoints_of(model: Any, revisions: Any = None) -> tuple[dict[int, str], l
     )
     return dict(sorted(found.items())), [told] if left_out else []
 
-# %% ../../nbs/studies/06_track.ipynb #786bcced
+# %% ../../nbs/studies/06_track.ipynb #67ff6b41
 _SCORES = ["z", "z_robust"]
 
 
@@ -148,7 +148,7 @@ def _draw(table: pd.DataFrame, failed: Iterable[int], ax: "Axes") -> None:
         area = min(12, 220 / grid.shape[1], 130 / len(grid)) ** 2
         rings = np.where(table.masked, INK, "white").tolist()
         ax.scatter(x + 0.5, y + 0.5, area, table.z_robust, edgecolors=rings, **z_colours())
-        ax.set_title("cells: z, dots: z_robust, ringed if masked", loc="right", fontsize=7)
+        ax.set_title("cells: z, dots: z_robust, ringed in black if masked", loc="right", fontsize=7)
 
 # %% ../../nbs/studies/06_track.ipynb #fe065d38
 def _read(folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
