@@ -37,7 +37,7 @@ def test_the_bootstrap_draws_whole_texts():
 
 @pytest.mark.parametrize("units", [np.zeros(60, int), np.arange(60) < 2])
 def test_a_text_that_holds_nearly_all_rows_gives_no_interval(units):
-    with pytest.raises(PGAError, match="too few"):
+    with pytest.raises(PGAError, match="too few" if len(set(units)) > 1 else "several different"):
         group_count(60, OPTIONS, units)
 
 

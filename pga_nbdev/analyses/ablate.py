@@ -103,7 +103,7 @@ def mean_intervals(found: Mapping[str, Array], texts: Array | None = None) -> pd
         table |= {name: mean, f"{name}_low": low, f"{name}_high": high}
     return pd.DataFrame(table)
 
-# %% ../../nbs/analyses/09_ablate.ipynb #7e8b9f9c
+# %% ../../nbs/analyses/09_ablate.ipynb #edc8d865
 def _changes(_: int, log_probs: Array) -> Rows:
     "What each arm changes in one context's prediction, which is the first row."
     kl = (log_probs[0] - log_probs[1:]) @ np.exp(log_probs[0], dtype=np.float64)
@@ -131,7 +131,7 @@ def edit_effects(
 
     key = ("edits", layer, *(hashlib.sha256(edit.data).hexdigest() for edit in arms))
     found = patch_each(states, key, layers, patches, _changes, count)
-    table = mean_intervals(found, states.text_index[:count])
+    table = mean_intervals(found, states.units[:count])
     table.insert(0, "arm", list(edits))
     return table.assign(edit_norm=[np.linalg.norm(edit, axis=1).mean(dtype=float) for edit in arms])
 

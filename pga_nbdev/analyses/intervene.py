@@ -91,7 +91,7 @@ def standard_error(values: Array, texts: Array) -> Array:
     totals = (table - table.mean()).groupby(texts).sum()
     return np.asarray(totals.std() * len(totals) ** 0.5 / len(table))
 
-# %% ../../nbs/analyses/08_intervene.ipynb #9b25ba4d
+# %% ../../nbs/analyses/08_intervene.ipynb #1d29d82e
 _KEPT = ("readout", "readout and mean", "random subspace")
 
 
@@ -117,7 +117,7 @@ def _project(sample: Sample) -> pd.DataFrame:
 
     key = ("projection", options.readout, options.k, options.seed)
     found = patch_each(sample.states, key, layers, patches, score)
-    error = standard_error(found["kl"], sample.states.text_index)
+    error = standard_error(found["kl"], sample.units)
     arms = pd.MultiIndex.from_product([_KEPT, range(len(hidden))], names=["arm", "layer"])
     table = arms.to_frame(index=False).assign(
         kl=found["kl"].mean(0), kl_se=error, agreement=found["agreement"].mean(0)
@@ -168,7 +168,7 @@ def displacement_steps(
         "random-complement part": step - in_random,
     }
 
-# %% ../../nbs/analyses/08_intervene.ipynb #8825520e
+# %% ../../nbs/analyses/08_intervene.ipynb #e775b7d3
 _ALPHAS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
@@ -176,7 +176,7 @@ def _displace(sample: Sample, layer: int) -> pd.DataFrame:
     "For each α and arm, the mean shift, and the mean `length` as a share of the whole step."
     states, options = sample.states, sample.options
     hidden = states.hidden[layer]
-    targets = _targets(states.text_index)
+    targets = _targets(states.units)
     arms = displacement_steps(hidden, *_subspaces(sample), options.seed, targets)
     steps = np.stack(list(arms.values()), axis=1)
 
@@ -196,7 +196,7 @@ def _displace(sample: Sample, layer: int) -> pd.DataFrame:
     return rows.to_frame(index=False).assign(
         layer=layer,
         shift=shift.mean(),
-        shift_se=standard_error(shift.to_numpy(), states.text_index[apart]),
+        shift_se=standard_error(shift.to_numpy(), states.units[apart]),
         length=np.tile(lengths / lengths[0], len(_ALPHAS)),
     )
 

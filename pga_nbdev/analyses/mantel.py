@@ -82,7 +82,7 @@ def mantel_test(
     rho, *draws = permuted_rhos(a, b, orders, device)
     return float(rho), float((1 + (np.abs(draws) >= abs(rho) - 1e-7).sum()) / (permutations + 1))
 
-# %% ../../nbs/analyses/05_mantel.ipynb #3a14255c
+# %% ../../nbs/analyses/05_mantel.ipynb #187eaa53
 _MOST_PERMUTATIONS = 100_000
 
 
@@ -98,7 +98,7 @@ class Mantel(Analysis):
     def rows(self, sample: Sample) -> pd.DataFrame:
         options, bases = sample.options, sample.bases()
         random = null_bases(bases.shape[1], options.k, 1, options.seed)[0]
-        how = (self.permutations, options.seed, sample.device, sample.states.text_index)
+        how = (self.permutations, options.seed, sample.device, sample.units)
         rows = []
         for layer, states in zip(sample.layers, sample.chosen(), strict=True):
             try:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['probe_accuracy', 'Probe', 'probe']
 
-# %% ../../nbs/analyses/06_probe.ipynb #0cf8feaa
+# %% ../../nbs/analyses/06_probe.ipynb #10677d2d
 import os
 import random
 import re
@@ -19,8 +19,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from .analysis import Analysis, setting
 from .spectral import copies
@@ -32,12 +30,14 @@ from ..models.model import Model
 from ..models.states import States
 from ..results.result import Table
 from ..studies.sample import Given, Sample, open_sample, source_of
-from ..texts.contexts import Contexts, choose_contexts
+from ..texts.contexts import Contexts, choose_contexts, linked
 from pga_nbdev.texts.sources import (
+    MaybeMissing,
     Texts,
     count_items,
     held_count,
     is_on_disk,
+    listed_labels,
     read_labels,
     read_texts,
 )
@@ -89,15 +89,10 @@ def probe_accuracy(
     table = {"layer": range(len(found)), "accuracy": found.mean(1), "accuracy_se": error}
     return pd.DataFrame(table)
 
-# %% ../../nbs/analyses/06_probe.ipynb #58410335
+# %% ../../nbs/analyses/06_probe.ipynb #ea2351e6
 def _related(contexts: Contexts) -> Array:
-    "A group for each row, which it shares with those of its text and with their equals."
-    first: dict[int | tuple[int, ...], int] = {}
-    n = len(contexts)
-    keys = zip(contexts.text_index, map(tuple, contexts.ids), strict=True)
-    fellows = [first.setdefault(key, row) for row, both in enumerate(keys) for key in both]
-    links = coo_array((np.ones(2 * n), (np.repeat(range(n), 2), fellows)), (n, n))
-    return np.asarray(connected_components(links, directed=False)[1])
+    "A group for each row, which it shares with those of its unit and with their equals."
+    return linked(contexts.units(), map(tuple, contexts.ids))
 
 
 def _groups(states: States) -> Array:
@@ -106,7 +101,7 @@ def _groups(states: States) -> Array:
     by_layer = np.array(in_threads(copies, states.hidden))
     return np.unique(by_layer, axis=1, return_inverse=True)[1].ravel()
 
-# %% ../../nbs/analyses/06_probe.ipynb #606fa7a0
+# %% ../../nbs/analyses/06_probe.ipynb #d6a5d060
 class _Classes:
     "The classes of the labels that have been read."
 
@@ -114,6 +109,7 @@ class _Classes:
         self.numbers: dict[Any, int] = {}
         self.names: list[str] = []
         self.of_items = array("i")  # each item's class, or −1
+        self.gaps: set[str] = set()  # the words that were read as no label
 
     def read(self, label: Any) -> bool:
         "Take the next item's label. Does it have one?"
@@ -121,6 +117,9 @@ class _Classes:
         if label is not None and not pd.api.types.is_scalar(label):
             item = len(self.of_items) + 1
             raise PGAError(f"The label of text {item:,} is not one word or number.")
+        if isinstance(label, MaybeMissing):
+            self.gaps.add(label)
+            label = None
         name = "" if pd.isna(label) else str(label).strip()
         key: Any = {"true": 1, "false": 0}.get(name.casefold(), name.casefold())
         if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)", name):
@@ -135,13 +134,29 @@ class _Classes:
 
     def of(self, items: Iterable[int]) -> Array:
         "The class of each of these items, by name."
+        if self.gaps and any(isinstance(key, str) for key in self.numbers):
+            raise PGAError(
+                f"The label {min(self.gaps)!r} could be a class or a missing value. Empty those "
+                "cells if they have no label. If it is a class, rename it, or list the labels."
+            )
         return np.array([self.names[self.of_items[item]] for item in items])
 
-# %% ../../nbs/analyses/06_probe.ipynb #1d0ca632
+# %% ../../nbs/analyses/06_probe.ipynb #b496e364
 def _listed(labels: Any) -> list[Any]:
     if isinstance(labels, Mapping | Set | pd.DataFrame) or not np.iterable(labels):
         raise PGAError(f"labels must be a list or a column's name, not {type(labels).__name__}.")
-    return list(labels.to_pylist() if hasattr(labels, "to_pylist") else labels)
+    return listed_labels(labels)
+
+
+def _check_order(texts: Any, labels: Any) -> None:
+    if not isinstance(texts, pd.Series | pd.DataFrame) or not isinstance(labels, pd.Series):
+        return
+    ours, theirs = dict.fromkeys(texts.index), dict.fromkeys(labels.index)
+    if [row for row in ours if row in theirs] != [row for row in theirs if row in ours]:
+        raise PGAError(
+            "The texts and the labels have their indexes in different orders. Pass "
+            "labels.loc[texts.index] to go by the index, or labels.to_numpy() to go by position."
+        )
 
 
 def _labelled_rows(
@@ -164,7 +179,7 @@ def _labelled_rows(
         raise PGAError("None of these states has a label.")
     return replace(sample, states=sample.states.select(kept)), classes.of(rows[kept])
 
-# %% ../../nbs/analyses/06_probe.ipynb #e68f78fa
+# %% ../../nbs/analyses/06_probe.ipynb #a9cc944d
 def _text_labels(
     texts: Any, labels: Any, options: Options
 ) -> tuple[Any, Iterator[Any], int | None]:
@@ -183,6 +198,7 @@ def _text_labels(
             )
         most = None if finite else 1_000_000 if named else 200_000
         return texts, read_labels(again, labels, options), most
+    _check_order(texts, labels)
     listed = _listed(labels)
     if finite:
         count = count_items(texts, options)
@@ -212,7 +228,7 @@ def _drawn(model: Model, texts: Any, labels: Any, classes: _Classes) -> Contexts
     remark = f"The contexts are drawn from the stream's first {most:,} texts."
     return replace(contexts, notes=(*contexts.notes, remark))
 
-# %% ../../nbs/analyses/06_probe.ipynb #c5871a36
+# %% ../../nbs/analyses/06_probe.ipynb #269e0bc1
 @dataclass(frozen=True, eq=False)
 class Probe(Analysis):
     uses = ("layers", "site")
@@ -245,7 +261,8 @@ class Probe(Analysis):
         if unlabelled := classes.of_items.count(-1):
             run["notes"].append(f"Texts with no label were skipped: {unlabelled:,}.")
         listed = ", ".join(f"{name} ({count:,})" for name, count in counts.items())
-        run["notes"].append(f"The classes are {listed}.")
+        gaps = "".join(f" {word!r} was read as no label." for word in sorted(classes.gaps))
+        run["notes"].append(f"The classes are {listed}.{gaps}")
         return self.table(rows, run)
 
 # %% ../../nbs/analyses/06_probe.ipynb #78604e32

@@ -21,7 +21,7 @@ from .correction import DegenerateLayer, correct
 from .nulls import Null
 from .score import Question, geometry_on, layers_at_once, score
 
-# %% ../../nbs/method/10_intervals.ipynb #3c9de779
+# %% ../../nbs/method/10_intervals.ipynb #7f380006
 _MOST_GROUPS = 20
 
 
@@ -39,7 +39,11 @@ def group_of(n: int, groups: int, seed: int, units: Array | None = None) -> Arra
 
 def group_count(n: int, options: Options, units: Array | None = None) -> int:
     "G, the number of rescorings that an interval takes."
-    groups = min(options.bootstrap, _MOST_GROUPS, int(_text_numbers(n, units).max()) + 1)
+    if (texts := int(_text_numbers(n, units).max()) + 1) == 1:
+        raise PGAError(
+            f"An interval needs several different texts, and these {n} states are of one."
+        )
+    groups = min(options.bootstrap, _MOST_GROUPS, texts)
     left = n - np.bincount(group_of(n, groups, options.seed, units)).max()
     if left < max(MIN_CONTEXTS, options.ccr + 3):
         raise PGAError(

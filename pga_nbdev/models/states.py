@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['extract', 'contexts_for', 'read_states', 'Origin', 'States']
 
-# %% ../../nbs/models/14_states.ipynb #eabe6c18
+# %% ../../nbs/models/14_states.ipynb #7ef7afe5
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -30,7 +31,7 @@ from pga_nbdev.models.cache import (
 from .extraction import read_rows
 from .head import FixedArrays, Head, read_only
 from .model import Model, pin
-from ..texts.contexts import Contexts, choose_contexts, matching_contexts
+from ..texts.contexts import Contexts, choose_contexts, linked, matching_contexts
 from ..texts.sources import Texts, read_texts
 
 if TYPE_CHECKING:
@@ -137,7 +138,7 @@ class Origin:
         cautions = tuple(_cautions(model))
         return cls(model.label, model.precision, model.tied, model.options, cautions, facts, head)
 
-# %% ../../nbs/models/14_states.ipynb #643d467e
+# %% ../../nbs/models/14_states.ipynb #8768b8da
 _BY_LAYER = ("hidden", "attn", "mlp")
 _SHAPES = {name: {3: "(layers, n, d)"} for name in _BY_LAYER}
 _SHAPES |= {"prenorm": {2: "(n, d)"}, "last_token": {1: "(n,)"}, "loss": {1: "(n,)"}}
@@ -183,6 +184,14 @@ class _Fields(FixedArrays):
     def text_index(self) -> Array:
         "Each context's place in its source, from 0."
         return np.array(self.contexts.text_index)
+
+    @cached_property
+    def units(self) -> Array:
+        "Each row's text, with equal texts as one. Of arrays, rows equal at every layer are one."
+        if all(self.contexts.ids):
+            return read_only(self.contexts.units())
+        rows = (hashlib.sha256(row.tobytes()).digest() for row in self.hidden.swapaxes(0, 1))
+        return read_only(self.text_index[linked(self.contexts.text_index, rows)])
 
     def mean_loss(self) -> float:
         "The cross-entropy per predicted token, in nats. Each text counts once."

@@ -47,7 +47,7 @@ def measure(
     given = options | {"tokenizer": tokenizer, "basis": basis, "unembedding": unembedding}
     return profile_of(open_sample(model, texts, given))
 
-# %% ../../nbs/studies/03_measure.ipynb #3e779dd4
+# %% ../../nbs/studies/03_measure.ipynb #f7fd0ea9
 def profile_of(sample: Sample) -> Profile:
     "Score a sample."
     options = sample.options
@@ -61,7 +61,7 @@ def profile_of(sample: Sample) -> Profile:
         run["outliers"] = {str(layer): robust.texts_left_out(layer) for layer in robust.kept}
         run["notes"] += disagreements(table.join(columns.z_trimmed), robust) + doubts(table, robust)
     if options.bootstrap:
-        groups = group_count(len(sample.states.contexts), options, sample.states.text_index)
+        groups = group_count(len(sample.states.contexts), options, sample.units)
         drawn = np.isfinite(scores.null[:, 0]).tolist()
         table = with_jackknife(table, rescored(sample, groups, drawn))
         run["intervals"] = f"jackknife over {groups} groups"
@@ -121,7 +121,7 @@ def measure_all(
                 )
     return [profile for _, profile in done]
 
-# %% ../../nbs/studies/03_measure.ipynb #98f2a81a
+# %% ../../nbs/studies/03_measure.ipynb #0bd3c1e1
 def rescored(
     sample: Sample, groups: int = 0, drawn: Sequence[bool] | None = None, count: int = 0
 ) -> dict[str, Array]:
@@ -130,7 +130,7 @@ def rescored(
     With no groups they are of the paper's bootstrap, which has no `z_robust`. `drawn` says which
     layers take draws, and `count` asks for another number of rescorings.
     """
-    options, units = sample.options, sample.states.text_index
+    options, units = sample.options, sample.units
     rescore = jackknife if groups else bootstrap
     robust = Robust.of(sample) if groups else None
 
@@ -146,7 +146,8 @@ def rescored(
                 yield block, {name: values.T for name, values in found.items()}
 
     decisive = [getattr(options, name) for name in (*SCORING, "seed") if name != "bootstrap"]
-    key = (*decisive, sample.readout.settings(), groups, robust and list(robust.kept.items()))
+    kept = robust and list(robust.kept.items())
+    key = (*decisive, sample.readout.settings(), groups, units, kept)
     names = ["z", "gap", *["z_robust"] * bool(robust)]
     count = count or groups or options.bootstrap
     rows = sample.states.derived_rows("bootstrap", key, count, compute, names)

@@ -44,7 +44,7 @@ def outliers_of(sample: Sample) -> dict[int, Array]:
         return dict(sample.outliers)
     return dict(zip(sample.layers, in_threads(outliers, _folded(sample).chosen()), strict=True))
 
-# %% ../../nbs/studies/08_robust.ipynb #c16e1ca0
+# %% ../../nbs/studies/08_robust.ipynb #4cacbcac
 @dataclass(frozen=True, eq=False)
 class Robust:
     "What `z_robust` scores."
@@ -94,7 +94,7 @@ class Robust:
                 [every[at] for at in layers],
                 sample.bases()[layers],
                 *how,
-                sample.states.text_index,
+                sample.units,
                 kept,
             )
             found[np.isin(sample.layers, layers)] = scored["z"]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Given', 'NOT_OPTIONS', 'Check', 'Sample', 'open_samples', 'open_sample', 'holds_states', 'source_of']
 
-# %% ../../nbs/studies/02_sample.ipynb #3596d167
+# %% ../../nbs/studies/02_sample.ipynb #cd6cf702
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -20,10 +20,10 @@ from ..models.model import Model
 from ..models.states import States, contexts_for, read_states
 from ..results.run import library_versions
 from .readouts import OwnBasis, Readout
-from ..texts.contexts import Contexts, context_count
+from ..texts.contexts import Contexts, context_count, linked
 from ..texts.sources import read_texts
 
-# %% ../../nbs/studies/02_sample.ipynb #1cb8a8f0
+# %% ../../nbs/studies/02_sample.ipynb #ed7279c1
 @dataclass(frozen=True, eq=False)
 class Sample:
     "States, with settled options and a readout."
@@ -32,6 +32,7 @@ class Sample:
     options: Options
     readout: Readout
     outliers: Mapping[int, Array] | None = None  # by layer, if z_robust is not to find its own
+    shared_units: Array | None = None  # with the other side of a pair
 
     @classmethod
     def of(cls, states: States, options: Options, basis: Any = None, k: Any = None) -> "Sample":
@@ -54,6 +55,15 @@ class Sample:
     def device(self) -> str:
         "Where to score."
         return torch_device(self.options.device)
+
+    @property
+    def units(self) -> Array:
+        "The unit of each row, which an interval leaves out whole."
+        return self.states.units if self.shared_units is None else self.shared_units
+
+    def paired_with(self, other: "Sample") -> "Sample":
+        "This sample, with rows in one unit wherever they are so on either side."
+        return replace(self, shared_units=linked(self.units, other.units))
 
     def every_layer(self) -> list[Array]:
         "Each layer's states (n, d) at the site, as the readout meets them."
@@ -81,9 +91,9 @@ class Sample:
         "The same states under other options of the score, or with `distinct=True`."
         states = self.states.distinct() if changes.get("distinct") else self.states
         options, named = _settle(replace(self.options, **changes), states.hidden.shape)
-        return _joined(
-            states, options, self.readout if options.readout == self.options.readout else named
-        )
+        readout = self.readout if options.readout == self.options.readout else named
+        units = self.shared_units if states is self.states else None
+        return replace(_joined(states, options, readout), shared_units=units)
 
     def record(self) -> dict[str, Any]:
         "All that decides a result, as its run.json holds it."

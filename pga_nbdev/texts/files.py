@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Part', 'text_lines', 'WrittenNumber', 'without_nulls', 'typed_part', 'arrow_part', 'choose_split', 'read_path']
 
-# %% ../../nbs/texts/02_files.ipynb #c71b50bc
+# %% ../../nbs/texts/02_files.ipynb #5c8d6d23
 import bz2
+import codecs
 import gzip
 import io
 import json
@@ -70,13 +71,14 @@ def _opened(path: Path, encoding: str | None = None) -> Iterator[Any]:
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
         raise PGAError(f"Cannot read {path}: {first_line(error)}") from error
 
-# %% ../../nbs/texts/02_files.ipynb #d3f36402
+# %% ../../nbs/texts/02_files.ipynb #65f33f5d
 def text_lines(
     path: Path, encoding: str | None = None, newline: str | None = None, limit: int = MAX_CHARACTERS
 ) -> Iterator[str]:
     "The lines of a text file, which may be compressed. `newline` is as for `open`."
     with _opened(path, encoding) as file:
         text = io.TextIOWrapper(file, encoding or "utf-8-sig", newline=newline)
+        mark = codecs.BOM_UTF8.decode(encoding or "utf-8", "ignore")
         for number, line in enumerate(iter(partial(text.readline, limit + 1), ""), 1):
             if len(line) > limit:
                 raise PGAError(
@@ -85,6 +87,8 @@ def text_lines(
                 )
             if number == 1 and "\0" in line:
                 raise PGAError(f"{path} is binary, or is not {encoding or 'UTF-8'}. {_ENCODINGS}")
+            if number == 1 and len(mark) == 3 and line.startswith(mark):
+                raise PGAError(f"{path} opens with the mark of UTF-8. Leave --encoding out.")
             yield line.removeprefix("\ufeff") if number == 1 else line
 
 
@@ -280,7 +284,7 @@ def _training_files(folder: Path) -> tuple[list[Path], dict[str, Any]]:
         ) from error
     return inside, features.to_dict() if features else {}
 
-# %% ../../nbs/texts/02_files.ipynb #1011596d
+# %% ../../nbs/texts/02_files.ipynb #166a40f7
 _METADATA = re.compile(
     r"(?i)(readme|licen[sc]e)(\.\w+)?|cache-\w+\.arrow"
     r"|(dataset_(infos?|dict)|state|config|metadata)\.json"
@@ -299,6 +303,8 @@ def _sort_files(folder: Path) -> tuple[list[Path], dict[str, list[Path]]]:
     for path in found:
         if path in hidden:
             others["hidden"] += [path] * (path in readable)
+        elif path.is_dir():
+            others.setdefault("link to a folder", []).append(path)
         elif _METADATA.fullmatch(path.name) and not all_markdown:
             others["metadata"].append(path)
         else:

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['Texts', 'BUILTIN_FILE', 'Stream', 'read_texts', 'source_label', 'is_on_disk', 'held_count', 'Unpadded', 'Chat',
-           'is_chat', 'read_labels', 'count_items', 'streamed', 'extend_copy', 'copied_source', 'hub_records']
+           'is_chat', 'MaybeMissing', 'listed_labels', 'read_labels', 'count_items', 'streamed', 'extend_copy',
+           'copied_source', 'hub_records']
 
 # %% ../../nbs/texts/03_sources.ipynb #39969629
 import ast
@@ -112,7 +113,7 @@ def held_count(texts: Texts) -> int | None:
     rows = _rows_of(texts)
     return len(rows) if isinstance(rows, Sized) and not isinstance(rows, str) else None
 
-# %% ../../nbs/texts/03_sources.ipynb #185aa5b1
+# %% ../../nbs/texts/03_sources.ipynb #f7c7cefd
 def _held_part(texts: Any) -> Part:
     rows = _rows_of(texts)
     if hasattr(rows, "features") and hasattr(rows, "with_format"):
@@ -121,6 +122,8 @@ def _held_part(texts: Any) -> Part:
         return typed_part("The data set", rows if transformed else rows.with_format(None), features)
     if hasattr(rows, "to_batches"):
         return arrow_part("The table", rows.schema, rows.to_batches(256))
+    if str(getattr(rows, "name", "")) == "input_ids" and hasattr(rows, "to_frame"):
+        rows = rows.to_frame()
     if hasattr(rows, "columns") and hasattr(rows, "to_dict"):
         return Part("The data frame", rows.to_dict("records"), flat=True)
     if isinstance(rows, Mapping | bytes) or not isinstance(rows, Iterable):
@@ -129,14 +132,23 @@ def _held_part(texts: Any) -> Part:
         )
     return Part("The list of texts", rows)
 
-# %% ../../nbs/texts/03_sources.ipynb #21b6a50d
+# %% ../../nbs/texts/03_sources.ipynb #753ef3c8
 _LOOK_AHEAD = 256
 _BARE = "\0"
 
 
+def _cell(record: Mapping[Any, Any], name: Any) -> Any:
+    "A field's value. Where its name promises ids, `0 42` and `(0, 42)` get their brackets."
+    value = record.get(name)
+    if isinstance(value, str) and plain(name).endswith(("input ids", "attention mask")):
+        return re.sub(r"\A\s*+\(?(\s*+-?\d[-\d\s,.]*+)\)?\s*\Z", r"[\1]", value)
+    return value
+
+
 def _field_of(records: list[Any], column: str | None, where: str) -> Any:
     "The field that holds the text in these records."
-    fields = [item for record in records if isinstance(record, Mapping) for item in record.items()]
+    mappings = [record for record in records if isinstance(record, Mapping)]
+    fields = [(name, _cell(record, name)) for record in mappings for name in record]
     names = list(dict.fromkeys(name for name, _ in fields))
     textual = [
         name
@@ -233,7 +245,7 @@ def _is_missing(value: Any) -> bool:
     is_nan = isinstance(value, float) and value != value
     return value is None or is_nan or type(value).__name__ == "NAType"
 
-# %% ../../nbs/texts/03_sources.ipynb #65c3bc71
+# %% ../../nbs/texts/03_sources.ipynb #119972d0
 class Unpadded(list[int]):
     "Token ids that an attention mask has vouched for."
 
@@ -241,7 +253,7 @@ class Unpadded(list[int]):
 def _unpadded(ids: Any, record: Mapping[Any, Any], field: Any, where: str) -> Any:
     own = str(field).replace("input_ids", "attention_mask")  # as in chosen_input_ids
     name = own if own != field and own in record else _own_name(record, "attention_mask")
-    if (mask := _parsed(record.get(name), where)) is None:
+    if (mask := _parsed(_cell(record, name), where)) is None:
         return ids
     fits = isinstance(mask, list | tuple) and len(mask) == len(ids)
     if not fits or any(kept not in (0, 1) for kept in mask):
@@ -281,7 +293,7 @@ def _message(message: Mapping[str, Any], where: str) -> Mapping[str, Any]:
     listed = [{"type": "function", "function": call} for call in calls]
     return {"role": "assistant", "content": "", "tool_calls": listed}
 
-# %% ../../nbs/texts/03_sources.ipynb #af066bfd
+# %% ../../nbs/texts/03_sources.ipynb #62097bc9
 def _chat(messages: list[Any], record: Mapping[Any, Any], where: str) -> Chat:
     chat = Chat(_message(message, where) for message in messages)
     system = record.get("system")  # ShareGPT keeps it beside the messages
@@ -291,11 +303,11 @@ def _chat(messages: list[Any], record: Mapping[Any, Any], where: str) -> Chat:
     more = _parsed(record.get("chat_template_kwargs"), where) or {}
     if not isinstance(more, Mapping):
         raise PGAError(f"{where} has chat_template_kwargs that are not names with their values.")
-    given = {"tools": _parsed(record.get("tools"), where) or None, **more}
-    chat.variables = {name: value for name, value in given.items() if value is not None}
+    given = {name: _parsed(record.get(name), where) or None for name in ("tools", "documents")}
+    chat.variables = {name: value for name, value in {**given, **more}.items() if value is not None}
     return chat
 
-# %% ../../nbs/texts/03_sources.ipynb #d25742bc
+# %% ../../nbs/texts/03_sources.ipynb #b167f389
 def _items(part: Part, column: str | None, encoding: str | None, notes: list[str]) -> Iterator[Any]:
     def remark(sentence: str) -> None:
         if sentence not in notes:
@@ -305,13 +317,14 @@ def _items(part: Part, column: str | None, encoding: str | None, notes: list[str
         remark("--encoding applies only to text files, and was not used for these texts.")
     prose = False  # once a column has shown prose, a cell such as [1] is prose too
     for record, field in _with_fields(part, column):
-        value = record.get(field)
+        value = _cell(record, field)
         if field not in record:
             remark(f"Some records have no field {field!r}, and count as empty texts.")
         elif column and field == _BARE and not _is_missing(value):
             remark("Some texts have no columns, so --column was not used for them.")
         if isinstance(value, str):
-            spelt = (part.flat or field in LIST_COLUMNS) and _is_written_list(value)
+            listing = part.flat or field in LIST_COLUMNS or (field == _BARE and not part.decoded)
+            spelt = listing and _is_written_list(value)
             if not spelt or (prose and not _MESSAGES.match(value)):
                 prose = prose or bool(value.strip())
                 yield "" if part.flat and value.isspace() else value
@@ -326,18 +339,33 @@ def _items(part: Part, column: str | None, encoding: str | None, notes: list[str
         else:
             yield "" if item is None else item
 
-# %% ../../nbs/texts/03_sources.ipynb #6df5441e
-def _label(value: Any, feature: Any) -> Any:
+# %% ../../nbs/texts/03_sources.ipynb #5e79bcb4
+class MaybeMissing(str):
+    "A CSV cell that reads as R, pandas, SQL or Excel writes a missing value."
+
+
+_GAPS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "null", "NULL")
+
+
+def _label(value: Any, feature: Any, in_csv: bool = False) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if _is_missing(value) or (isinstance(value, str) and not value.strip()):
         return None
     if not isinstance(feature, Mapping) or feature.get("_type") != "ClassLabel":
-        return value
+        return MaybeMissing(value.strip()) if in_csv and value.strip() in _GAPS else value
     if value in feature["names"] or not re.fullmatch(r"-1|\d+", str(value)):
         return value
     return dict(enumerate(feature["names"])).get(int(value))
 
 
+def listed_labels(labels: Any) -> list[Any]:
+    "Labels that came as a list. A data set's column knows whether it is a `ClassLabel`."
+    kind = getattr(labels, "features", None)
+    feature = {"_type": type(kind).__name__, "names": getattr(kind, "names", None)}
+    values = labels.to_pylist() if hasattr(labels, "to_pylist") else labels
+    return [_label(value, feature) for value in values]
+
+# %% ../../nbs/texts/03_sources.ipynb #d0d45ee4
 def read_labels(texts: Texts, name: str, options: Options) -> Iterator[Any]:
     "The value in the column `name` for each item of a source, or None where it has none."
     entries = (
@@ -351,7 +379,7 @@ def read_labels(texts: Texts, name: str, options: Options) -> Iterator[Any]:
         if own in record and own != field:
             yield from [None] * unlabelled
             for part, record, _, own in chain([first], entries):
-                yield _label(record.get(own), part.features.get(own))
+                yield _label(record.get(own), part.features.get(own), part.flat and part.decoded)
             return
         names |= dict.fromkeys(other for other in record if other != field)
     others = f" They have {', '.join(map(repr, list(names)[:30]))}." * bool(names)
