@@ -424,7 +424,7 @@ def _is_paired(a: Any, b: Any, paired: bool | None, for_b: dict[str, Any]) -> bo
         raise PGAError("Two models on one source read the same contexts. Give texts_b as well.")
     return not two_sources if paired is None else paired
 
-# %% ../../nbs/studies/05_compare.ipynb #9bd6157e
+# %% ../../nbs/studies/05_compare.ipynb #19b0403f
 _RESCORINGS = 40  # 20 groups, alone and in twos
 
 
@@ -439,8 +439,10 @@ def _with_intervals(profile: Profile, left_out: Mapping[str, Array], groups: int
 
 def _ready(samples: Sequence[Sample], most: int, paired: bool) -> list[Sample]:
     "The sides with one number of groups as their `bootstrap` and, if paired, the same outliers."
+    if paired:
+        samples = [a.paired_with(b) for a, b in zip(samples, samples[::-1], strict=True)]
     groups = min(
-        group_count(len(s.states.contexts), s.varied(bootstrap=most).options, s.states.text_index)
+        group_count(len(s.states.contexts), s.varied(bootstrap=most).options, s.units)
         for s in samples
     )
     found = [outliers_of(sample) for sample in samples]
