@@ -27,7 +27,7 @@ def test_the_intervals_of_a_difference_cover(kind, n):
 
 @pytest.mark.parametrize("null", ["uniform", "analytic"])
 def test_a_random_readout_is_seldom_significant(null):
-    rates = SIMULATE["p_rates"](null, draws=20, runs=400)
+    rates = SIMULATE["p_rates"](null, draws=20, runs=1000)
     assert 0.03 < rates["p"] < 0.07 and 0.02 < rates["p_adj"] < 0.085
 
 

@@ -135,9 +135,9 @@ def _fields(owner: type) -> list[tuple[str, str]]:
 
 
 def _members(name: str, owner: Any) -> list[str]:
-    attributes = _fields(owner)
     methods = []
     ours = [base for base in owner.__mro__[::-1] if base.__module__.startswith("pga_nbdev")]
+    attributes = [field for base in ours for field in _fields(base)]
     for key, member in {key: m for base in ours for key, m in vars(base).items()}.items():
         if key.startswith("_"):
             continue
