@@ -85,6 +85,8 @@ class JobSettings:
         "The measurement's options."
         keys = ("n", "min_tokens", "max_tokens", "per_text", "k", "ccr", "n_null", "seed")
         words = {"precision": self.get("precision"), "device": self.get("device")}
+        if words["precision"] == "auto":
+            words["precision"] = "mixed"
         return Options.of({key: self.number(key) for key in keys} | words)
 
     @property
@@ -289,7 +291,7 @@ class Job(JobSettings):
         if kind == "labelled":
             texts, _ = labelled_texts(self.get("texts"), n)
             n = len(texts)
-        elif kind == "long":
+        elif kind == "long" or self.get("sample") == "common":
             count = -(-n // self.options.per_text)
             texts = long_texts(self.get("texts"), count, self.options.max_tokens)
         models = [member.model for member in self.members]

@@ -104,6 +104,8 @@ class Settings:
         places = [(self.overrides, particular), *((section, particular) for section in own)]
         # --texts replaces the main texts, and not those that one group has of its own.
         places.insert(3 if key == "texts" else 1, (self.overrides, key))
+        if key not in ("sample", "models") and self.get("sample", group, model) == "common":
+            places += [(place, f"common.{key}") for place in (self.overrides, *own)]
         return next(
             place[name]
             for place, name in [*places, *((section, key) for section in own)]
