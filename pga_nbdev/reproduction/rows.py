@@ -165,9 +165,9 @@ def _is_finished(experiment: Experiment, job: Job, done: pd.DataFrame) -> bool:
     del stamp["texts"]  # a file may be renamed
     sealed = str(done.options.fillna("")[job.label])
     stored = {**done.loc[job.label], "options": _SEAL.sub("", sealed)}
-    if any(member.get("precision") == "auto" for member in job.members):
+    if experiment.work and any(member.get("precision") == "auto" for member in job.members):
         for each in (stamp, stored):
-            each["precision"] = {*str(each.get("precision")).split("+")} - {"float32", "mixed"}
+            each["precision"] = {*str(each["precision"]).split("+")} - {"float32", "mixed"}
     if any(stored.get(key) != value for key, value in stamp.items()):
         return False
     with suppress(ModelUnavailable):  # then there is no telling
