@@ -32,8 +32,8 @@ def lab(colour, eye="typical"):
 def test_every_model_of_a_profile_has_a_look():
     settings = configparser.ConfigParser()
     settings.read(ROOT / "settings.ini", "utf-8")
-    lists = [settings[name]["models"] for name in ("ci", "cpu", "paper")]
-    models = " ".join([*lists, settings["paper"]["content.models"]]).split()
+    lists = [own[key] for own in settings.values() for key in own if key.endswith("models")]
+    models = [name for name in " ".join(lists).replace("+", " ").split() if "/" in name]
     assert len(models) > 12 and {short_name(model) for model in models} <= {*NARROW, *WIDE}
 
 
