@@ -74,6 +74,8 @@ class _Hub(BaseHTTPRequestHandler):
         named = (sha for sha, path in commits.items() if (revision or "main") in (sha, path.name))
         if (commit := next(named, None)) is None:
             return self._send(404, X_Error_Code="RevisionNotFound")
+        if self.server.mirror and revision == commit and action != "resolve":
+            return self._send(404)
         files = {file.name: file for file in commits[commit].iterdir()}
         if action == "paths-info":
             asked = parse_qs(form).get("paths", [])
@@ -95,10 +97,12 @@ def stand_in_hub(root):
     """Gives the server. Its `env` points a new process at it, and at nothing else.
 
     `requests` lists the paths that were asked for, and `fetched` the files that were sent. Set
-    `fault` to a function from a path to None, or to the (status, headers) to answer with.
+    `fault` to a function from a path to None, or to the (status, headers) to answer with. Set
+    `mirror` to list files only under a revision's name.
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Hub) as server:
         server.root = root
+        server.mirror = False
         server.fetched = []
         server.requests = []
         server.fault = lambda path: None

@@ -88,6 +88,38 @@ def test_a_lasting_fault_is_no_refusal(hub, status, part):
         _ = Checkpoint("lab/one").weights
 
 
+def test_a_mirror_that_lists_only_by_name_serves_and_then_is_not_needed(hub, folder, monkeypatch):
+    hub.mirror = True
+    wanted = Checkpoint(folder).fingerprint
+    assert Checkpoint("lab/one").download_size() == (folder / "model.safetensors").stat().st_size
+    assert Checkpoint("lab/one").fingerprint == wanted
+    hub.fault = lambda path: (503, {})
+    assert Checkpoint("lab/one").fingerprint == wanted
+    hub.finish_request = lambda *_: None  # it hangs up without a word
+    assert Checkpoint("lab/one@main").fingerprint == wanted and hub.waits == []
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert Checkpoint("lab/one").fingerprint == wanted
+
+
+def test_all_files_are_of_one_commit_though_the_branch_moves(hub, folder, other_folder):
+    checkpoint = Checkpoint("lab/one")
+    commit, commit_of = checkpoint.commit, hub.commit
+    (hub.root / "lab/one/main").rename(hub.root / "lab/one/old")
+    shutil.copytree(other_folder, hub.root / "lab/one/main")
+    hub.commit = lambda path: commit if path.name == "old" else commit_of(path / "moved")
+    assert checkpoint.fingerprint == Checkpoint(folder).fingerprint
+    assert Checkpoint("lab/one").fingerprint == Checkpoint(other_folder).fingerprint
+
+
+def test_small_files_that_were_cut_short_are_no_model_offline(hub, monkeypatch):
+    hub.fault = lambda path: (403, {}) if "tokenizer_config" in path else None
+    with pytest.raises(_hub.HubFault, match="403"):
+        _ = Checkpoint("lab/one").folder
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(_hub.HubFault, match="not downloaded"):
+        _ = Checkpoint("lab/one").folder
+
+
 def test_a_full_disk_is_no_refusal(hub, monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -15,7 +15,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, list_repo_tree, snapshot_download
+from huggingface_hub import hf_hub_download, list_repo_tree, model_info, snapshot_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
     are_progress_bars_disabled,
     disable_progress_bars,
@@ -84,7 +85,43 @@ def _name_and_revision(name: str, revision: str | None) -> tuple[str, str | None
         return name, attached
     return name, revision
 
-# %% ../../nbs/models/01_checkpoint.ipynb #991fcb0f
+# %% ../../nbs/models/01_checkpoint.ipynb #623d8089
+def _listing(repository: "_Repository") -> dict[str, int]:
+    "The size of each file at the top of a hub model."
+    entries = list_repo_tree(repository.name, revision=repository.revision)
+    return {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
+
+
+def _snapshot(repository: "_Repository") -> Path:
+    name, revision, cache = repository.name, repository.revision or "main", repository._hub_cache
+    small = SMALL_FILES + ["*.py"] * repository.trust_remote_code
+    last = partial(
+        snapshot_download,
+        name,
+        revision=revision,
+        cache_dir=cache,
+        allow_patterns=small,
+        ignore_patterns="*/*",
+        local_files_only=True,
+    )
+    if is_offline():
+        return Path(last())
+    try:
+        commit = str(model_info(name, revision=revision).sha)
+        wanted = [file for file in _listing(repository) if any(map(Path(file).match, small))]
+    except Exception:  # the hub client raises its own kinds and its HTTP library's
+        with suppress(LocalEntryNotFoundError):
+            return Path(last())
+        raise
+    fetch = partial(hf_hub_download, name, revision=commit, cache_dir=cache)
+    with _quiet_downloads(), ThreadPoolExecutor(4) as pool:
+        folder, *_ = [Path(file).parent for file in pool.map(fetch, wanted or ["config.json"])]
+    if revision != commit:  # written last, so that offline the name stands for a whole snapshot
+        with suppress(PGAError):  # the cache may be read-only
+            write_files(folder.parents[1] / "refs", {revision: commit})
+    return folder
+
+# %% ../../nbs/models/01_checkpoint.ipynb #c4b4856b
 class _Repository:
     "A hub id, with an optional `@revision`, or a folder, as far as its small files tell."
 
@@ -116,17 +153,7 @@ class _Repository:
             return Path(self.name)
         if not self.trust_remote_code and (settled := _settled_folder(self.label)):
             return settled
-        request = partial(
-            snapshot_download,
-            self.name,
-            revision=self.revision,
-            cache_dir=self._hub_cache,
-            allow_patterns=SMALL_FILES + ["*.py"] * self.trust_remote_code,
-            ignore_patterns="*/*",
-            local_files_only=is_offline(),
-        )
-        with _quiet_downloads():
-            return Path(self._ask(request))
+        return Path(self._ask(partial(_snapshot, self)))
 
     @property
     def commit(self) -> str | None:
@@ -344,11 +371,10 @@ class Checkpoint(_Repository):
 
     @cached_property
     def _offered(self) -> dict[str, int]:
-        "The size of each file of this commit on the hub."
+        "The size of each file on the hub."
         if is_offline():
             raise unavailable(ConnectionError(), self.label, self.revision)
-        entries = self._ask(lambda: list(list_repo_tree(self.name, revision=self.commit)))
-        return {entry.path: getattr(entry, "size", 0) for entry in entries}
+        return dict(self._ask(partial(_listing, self)))
 
     def download_size(self) -> int | None:
         "The bytes of weights still to fetch, where the hub tells."

@@ -20,7 +20,7 @@ from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging as hf_logging
 
 from ..core.errors import ARRAY_ROUTE, PGAError, first_line, note, require
-from ..core.machine import release_memory, torch_device
+from ..core.machine import cpu_has_bfloat16, release_memory, torch_device
 from ..core.precision import full_precision
 from .checkpoint import Checkpoint, verify
 from .guard import agrees
@@ -215,18 +215,13 @@ def _limit_onednn_caches() -> None:
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "16")
 
-
-def _cpu_has_bfloat16() -> bool:
-    names = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
-    return any(getattr(torch.cpu, name, bool)() for name in names)
-
 # %% ../../nbs/models/11_loading.ipynb #d22f5555
 def _set_product(layer: Any, dtype: torch.dtype) -> None:
     "Make a linear layer multiply in `dtype`, and answer in the dtype of its input."
     stored = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
     weight = stored.detach().to(dtype).contiguous()
     bias = None if layer.bias is None else layer.bias.detach().to(dtype)
-    packed = _has_onednn(weight.device) and (dtype == torch.float32 or _cpu_has_bfloat16())
+    packed = _has_onednn(weight.device) and (dtype == torch.float32 or cpu_has_bfloat16())
     if packed:
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, 2048)
 
@@ -324,7 +319,7 @@ def _load(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Ne
             "This model has no MLP or attention products that `mixed` can round, "
             "so it runs in float32."
         )
-    elif precision != "float32" and device == "cpu" and not _cpu_has_bfloat16():
+    elif precision != "float32" and device == "cpu" and not cpu_has_bfloat16():
         note(
             "This CPU has no bfloat16 instructions, "
             f"so {precision} is likely to be slower than float32."
