@@ -21,6 +21,7 @@ from typing import Literal, Self
 
 from ..analyses.lens import shuffled
 from ..core.errors import PGAError
+from ..core.machine import cpu_has_bfloat16
 from ..core.options import Options
 from ..models.cache import CacheFolder, cache_root, context_key, deriving_for, remember_name
 from ..models.model import Model
@@ -86,8 +87,10 @@ class JobSettings:
         keys = ("n", "min_tokens", "max_tokens", "per_text", "k", "ccr", "n_null", "seed")
         words = {"precision": self.get("precision"), "device": self.get("device")}
         if words["precision"] == "auto":
-            words["precision"] = "mixed"
-        return Options.of({key: self.number(key) for key in keys} | words)
+            words["precision"] = "mixed" if cpu_has_bfloat16() else "float32"
+        numbers = {key: self.number(key) for key in keys}
+        numbers["min_tokens"] = min(numbers["min_tokens"], numbers["max_tokens"])
+        return Options.of(numbers | words)
 
     @property
     def source(self) -> str:
@@ -371,7 +374,7 @@ class Patches(Passes):
         return min(job.number("n"), job.number(self.limit))
 
     def tokens(self, job: Job) -> int:
-        return self.count(job) * typical_length(job)
+        return self.count(job) * typical_length(job) // job.options.per_text
 
 # %% ../../nbs/reproduction/03_jobs.ipynb #4b47de92
 @dataclass(frozen=True)
