@@ -2,7 +2,7 @@
 
 check     run the library notebooks' own checks with nbdev-test, and change nothing
 library   execute the library notebooks in place
-paper     redraw figures/, the paper notebooks and the README's findings from figures/rows alone
+paper     redraw figures/ and the paper notebooks from figures/rows alone
 
 Further arguments keep only the notebooks whose path contains one of them.
 """
@@ -18,8 +18,6 @@ from nbclient import NotebookClient
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
-START = "<!-- Written by `make paper` from figures/headlines.csv and beyond.csv. -->"
-END = "<!-- End of what `make paper` writes. -->"
 
 
 def render(path: Path) -> None:
@@ -29,7 +27,13 @@ def render(path: Path) -> None:
         notebook, record_timing=False, resources={"metadata": {"path": str(path.parent)}}
     )
     client.extra_arguments = ["--IPKernelApp.log_level=CRITICAL"]
+    # A paper notebook writes to a scratch folder unless it is given another, as papermill would.
+    tagged = [i for i, c in enumerate(notebook.cells) if "parameters" in c.metadata.get("tags", [])]
+    for place in tagged:
+        notebook.cells.insert(place + 1, nbformat.v4.new_code_cell('out = "../../figures"'))
     client.execute()
+    for place in tagged:
+        del notebook.cells[place + 1]
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
@@ -63,15 +67,6 @@ def check(count: int) -> None:
         )
 
 
-def with_findings(readme: str) -> str:
-    """The README, with the findings between its markers written from figures/."""
-    from pga_nbdev.reproduction.gallery import verdicts
-
-    before, rest = readme.split(START)
-    _, after = rest.split(END)
-    return f"{before}{START}\n\n{verdicts(ROOT / 'figures', 'nbs/paper/')}\n\n{END}{after}"
-
-
 def main(task: str = "", *names: str) -> None:
     if task not in ("check", "library", "paper"):
         sys.exit(__doc__)
@@ -98,8 +93,6 @@ def main(task: str = "", *names: str) -> None:
         from pga_nbdev.reproduction.gallery import write_gallery
 
         write_gallery(ROOT / "figures", "cpu")
-        readme = ROOT / "README.md"
-        readme.write_text(with_findings(readme.read_text("utf-8")), "utf-8")
 
 
 if __name__ == "__main__":
