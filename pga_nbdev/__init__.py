@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .studies.monitor import PGACallback as PGACallback, monitor as monitor
     from .studies.track import plot_history as plot_history
     from .analyses.ablate import ablate as ablate
+    from .analyses.bands import bands as bands, plot_bands as plot_bands
     from .analyses.spectral import spectral as spectral
     from .analyses.lens import lens as lens
     from .analyses.mantel import mantel as mantel
