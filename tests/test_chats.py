@@ -49,7 +49,7 @@ def test_a_chat_is_never_cut_short_of_its_prompt(chat_model, questions):
     assert contexts.text_index == list(range(1, 21)) and "skipped: 1." in " ".join(contexts.notes)
     longest = max(map(len, contexts.ids))
     pga.extract(chat_model, chats, generation_prompt=True, **CHATS | {"max_tokens": longest})
-    with pytest.raises(pga.PGAError, match="pass --max-tokens"):
+    with pytest.raises(pga.PGAError, match="pass max_tokens="):
         pga.extract(
             chat_model, chats, generation_prompt=True, **CHATS | {"max_tokens": longest - 1}
         )

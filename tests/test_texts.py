@@ -372,7 +372,7 @@ def test_another_encoding_must_be_named(tmp_path, encoding, name):
         "a.json": json.dumps(texts, ensure_ascii=False),
     }[name].encode(encoding)
     assert read(tmp_path, name, saved, encoding=encoding) == texts
-    with pytest.raises(PGAError, match=rf"{name} is .* --encoding.* cp1252.* utf-16"):
+    with pytest.raises(PGAError, match=rf"{name} is .* encoding=.* cp1252.* utf-16"):
         read(tmp_path, name, saved)
 
 

@@ -6,14 +6,14 @@
 __all__ = ['Analysis', 'setting']
 
 # %% ../../nbs/analyses/01_analysis.ipynb #d4a2bd32
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import pandas as pd
 
 from ..core.errors import PGAError
-from ..core.options import SCORING, Options
+from ..core.options import SCORING, Options, takes_options
 from ..models.states import States
 from ..results.result import Table
 from ..results.run import describe_run
@@ -21,6 +21,10 @@ from ..results.store import FORMAT_VERSION
 from ..studies.sample import Given, Sample, open_sample
 
 # %% ../../nbs/analyses/01_analysis.ipynb #02e54f81
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_SUBSPACES = ("basis", "maps")
+
+
 @dataclass(frozen=True, eq=False)
 class Analysis:
     "A question about a sample's layers. It is named after its class."
@@ -44,7 +48,14 @@ class Analysis:
 
     @classmethod
     def unused(cls) -> list[str]:
-        return [name for name in (*SCORING, "basis") if name not in cls.uses]
+        return [name for name in (*SCORING, *_SUBSPACES) if name not in cls.uses]
+
+    @classmethod
+    def takes_options(cls, *also: str, **meanings: str) -> Callable[[_Function], _Function]:
+        "`takes_options` for its public function, with the options that it uses and its settings."
+        own = {each.name: each.metadata["help"] for each in fields(cls)}
+        shown = ["tokenizer", *_SUBSPACES, *also]
+        return takes_options(*shown, without=[*cls.unused(), *cls.lacks], **own | meanings)
 
     def used(self, model: Any, given: Given) -> dict[str, Any]:
         "The caller's keywords, less those that have no bearing."
@@ -54,7 +65,7 @@ class Analysis:
                 f"{self.name()} follows a state to its prediction, and a mean over positions has "
                 "none. Use another position."
             )
-        refused = [name for name in _changed(given, self.unused()) if name in ("site", "basis")]
+        refused = [name for name in _changed(given, self.unused()) if name in ("site", *_SUBSPACES)]
         if refused := [name for name in self.lacks if name in given] or refused:
             raise PGAError(f"{self.name()} takes no {', '.join(refused)}. Leave it out.")
         kept = {name: value for name, value in given.items() if name not in self.unused()}
@@ -91,9 +102,9 @@ def setting(help: str, group: str = "Score", **more: str) -> Any:
 
 
 def _changed(given: Given, names: list[str]) -> list[str]:
-    asked = Options.of({name: given[name] for name in names if name in given}, ignore=["basis"])
+    asked = Options.of({name: given[name] for name in names if name in given}, ignore=_SUBSPACES)
     changed = {name for name, usual in vars(Options()).items() if getattr(asked, name) != usual}
-    changed |= set() if given.get("basis") is None else {"basis"}
+    changed |= {name for name in _SUBSPACES if given.get(name) is not None}
     return [name for name in names if name in changed]
 
 

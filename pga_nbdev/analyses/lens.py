@@ -24,7 +24,7 @@ from pga_nbdev.analyses.divergence import (
 from ..core.arrays import Array
 from ..core.errors import PGAError, progress_bar
 from ..core.machine import in_threads, torch_device
-from ..core.options import Options, takes_options
+from ..core.options import Options
 from ..method.correction import DegenerateLayer, correct
 from ..method.nulls import null_bases
 from ..method.rho import cosine_distances, spearman
@@ -101,13 +101,13 @@ class Lens(Analysis):
         return behaviour_table(sample.states, sample.options.ccr).iloc[sample.layers]
 
 
-@takes_options("tokenizer")
+@Lens.takes_options()
 def lens(model: Any, texts: Texts = "builtin", **options: Any) -> pd.DataFrame:
     """The logit lens: how near is each layer to the final prediction?
 
     Each `layer` has its top-1 `agreement` with that prediction, and the `kl` from it (nats).
     `jsd_pga` correlates the distances between states with those between final predictions, and
-    `jsd_pga_partial` does so with entropy controlled. `model` may be a `States` from `extract`.
+    `jsd_pga_partial` does so with entropy controlled.
     """
     return Lens().run(model, texts, options).announced()
 

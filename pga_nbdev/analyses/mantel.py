@@ -17,7 +17,7 @@ from .analysis import Analysis, setting
 from ..core.arrays import Array
 from ..core.errors import PGAError
 from ..core.machine import compiled, in_threads
-from ..core.options import takes_options, whole_number
+from ..core.options import whole_number
 from ..method.correction import DegenerateLayer, correct
 from ..method.nulls import null_bases
 from ..method.rho import cosine_distances, unit_ranks
@@ -88,7 +88,7 @@ _MOST_PERMUTATIONS = 100_000
 
 @dataclass(frozen=True, eq=False)
 class Mantel(Analysis):
-    uses = ("layers", "site", "ccr", "k", "readout", "basis", "fisher_n", "fisher_tokens")
+    uses = ("layers", "site", "ccr", "k", "readout", "basis", "maps", "fisher_n", "fisher_tokens")
     permutations: int = setting("Shuffles of the contexts.")
 
     def __post_init__(self) -> None:
@@ -114,13 +114,12 @@ class Mantel(Analysis):
         return pd.DataFrame(rows, columns=["layer", "rho", "p", "random_rho", "random_p"])
 
 # %% ../../nbs/analyses/05_mantel.ipynb #e994aebc
-@takes_options("tokenizer", "basis", "unembedding")
+@Mantel.takes_options("unembedding")
 def mantel(
     model: Any, texts: Texts = "builtin", *, permutations: int = 1000, **options: Any
 ) -> pd.DataFrame:
     """A Mantel test of each layer's distances against those in the readout.
 
     Each `layer` has its `rho` and `p`, and `random_rho` and `random_p` for one random subspace.
-    `model` may be a `States`, or an array with its `unembedding`.
     """
     return Mantel(permutations).run(model, texts, options).announced()

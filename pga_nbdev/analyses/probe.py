@@ -25,7 +25,7 @@ from .spectral import copies
 from ..core.arrays import Array
 from ..core.errors import PGAError, progress_bar, require
 from ..core.machine import in_threads
-from ..core.options import MAX_CONTEXTS, Options, takes_options, whole_number
+from ..core.options import MAX_CONTEXTS, Options, whole_number
 from ..models.model import Model
 from ..models.states import States
 from ..results.result import Table
@@ -266,16 +266,18 @@ class Probe(Analysis):
         return self.table(rows, run)
 
 # %% ../../nbs/analyses/06_probe.ipynb #78604e32
-@takes_options("tokenizer")
+@Probe.takes_options(
+    labels="The column of the texts' source that holds each class, or a list with a class for each "
+    "of its items. If `model` is a `States` or an array, a list with one for each row.",
+    n="How many contexts. They are drawn at random from the texts that have a label.",
+)
 def probe(
     model: Any, texts: Texts = "builtin", *, labels: Any, folds: int = 5, **options: Any
 ) -> pd.DataFrame:
     """How well can a linear probe read your labels from each layer?
 
     Each `layer` has a held-out `accuracy`, its standard error, and the `baseline` of always
-    guessing the largest class. `.attrs["classes"]` counts each class's contexts. `labels` names a
-    column of the texts' source, or lists a class for each of its items. If `model` is a `States`
-    or an array (layers, n, d), it lists one for each row. The `n` contexts are drawn at random
-    from the texts that have a label. Lower `min_tokens` for short texts.
+    guessing the largest class. `.attrs["classes"]` counts each class's contexts. `model` may also
+    be an array (layers, n, d). Lower `min_tokens` for short texts.
     """
     return Probe(labels, folds).run(model, texts, options).announced()

@@ -16,7 +16,7 @@ from .analysis import Analysis
 from ..core.arrays import Array
 from ..core.errors import PGAError
 from ..core.machine import in_threads
-from ..core.options import Options, takes_options
+from ..core.options import Options
 from ..method.correction import DegenerateLayer, correct
 from ..method.nulls import null_bases
 from ..method.rho import cosine_distances, spearman
@@ -96,7 +96,7 @@ class Rsa(Analysis):
         return self.table(rows.rename(columns={"layer_a": "layer"}), run)
 
 # %% ../../nbs/analyses/07_rsa.ipynb #e86c8104
-@takes_options("tokenizer", "unembedding", "unembedding_b")
+@Rsa.takes_options("unembedding", "unembedding_b")
 def rsa(
     a: Any,
     b: Any,
@@ -110,8 +110,7 @@ def rsa(
 
     `layer` is A's, and `layer_b` is B's at the same relative `depth`. `full` and `readout` are the
     correlations. `null_mean`, `null_std` and `null_p95` describe pairs of random subspaces, and
-    `z` sets the readouts against those. Both may be `States` of the same texts, or arrays with
-    `unembedding=` and `unembedding_b=`.
+    `z` sets the readouts against those. Two sets of states must be of the same texts.
     """
     of_b = {"b": b, "tokenizer_b": tokenizer_b, "precision_b": precision_b}
     return Rsa().run(a, texts, options | of_b).announced()

@@ -17,7 +17,6 @@ from scipy.special import entr
 from .analysis import Analysis
 from ..core.arrays import Array, magnitude
 from ..core.machine import in_threads
-from ..core.options import takes_options
 from ..method.correction import DegenerateLayer, centre, correct, top_components
 from ..method.rho import distinct_rows, unit_rows
 from ..studies.sample import Sample
@@ -143,11 +142,11 @@ class Spectral(Analysis):
         return table.assign(layer=np.take(sample.layers, table.layer)) if len(table) else table
 
 
-@takes_options("tokenizer")
+@Spectral.takes_options()
 def spectral(model: Any, texts: Texts = "builtin", **options: Any) -> pd.DataFrame:
     """The shape of each layer's states: ranks, isotropy and intrinsic dimension.
 
     There is a row for each `layer` and `stage`, which is "before" or "after" the correction.
-    `model` may be a `States` or an array (layers, n, d).
+    `model` may also be an array (layers, n, d).
     """
     return Spectral().run(model, texts, options).announced()

@@ -24,8 +24,8 @@ from typer.core import TyperCommand
 
 import pga_nbdev as pga
 from .flags import SHARED, Command, flag, study
-from ..core.errors import PGAError, note, require
-from ..core.options import Options
+from ..core.errors import ON_COMMAND_LINE, PGAError, note, require
+from ..core.options import ARGUMENTS, Options
 
 if TYPE_CHECKING:
     from pga_nbdev.analyses.analysis import Analysis
@@ -64,9 +64,7 @@ def measure(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=_MODEL)], **given: Any
 ) -> "Result":
     "Score each layer of one or more models."
-    from pga_nbdev.results.result import Profiles
-
-    return Profiles(pga.measure_all(models, **given))
+    return pga.measure_all(models, **given)
 
 
 @study(app, "diagnosis")
@@ -79,25 +77,17 @@ def _own(text: str, metavar: str | None = None, group: str | None = None) -> Any
     return typer.Option(help=text, metavar=metavar, rich_help_panel=group)
 
 
-_TEXTS_B = "B's texts, if not the same as A's. The samples are then independent."
-_COLUMN_B = "B's column or field, if not the same as A's."
-_TokenizerB = Annotated[str | None, _own("B's tokenizer, if not that of A.", "NAME", "Model")]
-_PrecisionB = Annotated[str | None, _own("B's precision, if not the same as A's.", group="Model")]
+_OF_B = [name for name, about in ARGUMENTS.items() if name.endswith("_b") and about["group"]]
 
 
-@study(app, "comparison")
+@study(app, "comparison", also=_OF_B)
 def compare(
     a: _Model,
     b: Annotated[str | None, typer.Argument(help="The second model, if there is one.")] = None,
-    texts_b: Annotated[str | None, _own(_TEXTS_B, "SOURCE", "Texts")] = None,
-    column_b: Annotated[str | None, _own(_COLUMN_B, "NAME", "Texts")] = None,
-    tokenizer_b: _TokenizerB = None,
-    precision_b: _PrecisionB = None,
     **given: Any,
 ) -> "Result":
-    "What changes from model A to model B, or from one kind of text to another? B less A."
-    given |= {"texts_b": texts_b, "column_b": column_b, "tokenizer_b": tokenizer_b}
-    return pga.compare(a, b, precision_b=precision_b, **given)
+    "What changes from one model, kind of text or readout to another? B less A."
+    return pga.compare(a, b, **given)
 
 # %% ../../nbs/cli/02_commands.ipynb #1959c07c
 _REVISIONS = "Hub revisions or sub-folders, such as step0,step1000,main=143000."
@@ -116,23 +106,21 @@ def track(
     return pga.track(model, revisions=revisions and revisions + (more or []), **given)
 
 # %% ../../nbs/cli/02_commands.ipynb #ec5d0b50
-_ARGUMENTS = {
+_POSITIONAL = {
     "model": _Model,
     "a": _Model,
     "b": Annotated[str, typer.Argument(help="The model to set beside it.")],
-    "tokenizer_b": _TokenizerB,
-    "precision_b": _PrecisionB,
 }
 
 
 def _command_for(function: Any, analysis: "type[Analysis]") -> Command:
     "A command that takes the function's own arguments, and gives the analysis's table."
     settings = {each.name: each.metadata for each in fields(analysis)}
-    shared = {*SHARED, *vars(Options()), "unembedding", "unembedding_b"}
+    shared = {*SHARED, *vars(Options()), "unembedding", "unembedding_b", "progress"}
     own = [
-        each.replace(annotation=_ARGUMENTS[name])
-        if name in _ARGUMENTS
-        else flag(name, each.annotation, each.default, settings.get(name, {}))
+        each.replace(annotation=_POSITIONAL[name])
+        if name in _POSITIONAL
+        else flag(name, each.annotation, each.default, (ARGUMENTS | settings).get(name, {}))
         for name, each in inspect.signature(function).parameters.items()
         if name not in shared and each.kind != each.VAR_KEYWORD
     ]
@@ -179,7 +167,7 @@ def _summary(name: str, module: str) -> str:
 
 
 for _name, _module in pga.HOMES.items():
-    if _module.startswith("pga_nbdev.analyses."):
+    if _module == f"pga_nbdev.analyses.{_name}":
         app.command(_name, cls=_AnalysisCommand, help=_summary(_name, _module))(lambda: None)
 
 # %% ../../nbs/cli/02_commands.ipynb #45433206
@@ -187,7 +175,7 @@ _Profile = Annotated[str, _own("ci, cpu, paper, or one of your own.", "NAME")]
 _Settings = Annotated[Path | None, _own("Your own profiles.", "FILE")]
 _Only = Annotated[list[str] | None, _own("Only this notebook. Repeat for more.", "NAME")]
 _Models = Annotated[list[str] | None, _own("Only this model. Repeat for more.", "ID")]
-_Device = Annotated[str | None, _own("auto, cpu, cuda or cuda:N.")]
+_Device = Annotated[str | None, _own("auto, cpu, cuda, cuda:N or mps.")]
 _Precision = Annotated[str | None, _own("float32, mixed or bfloat16, for every model.")]
 
 # %% ../../nbs/cli/02_commands.ipynb #96c54674
@@ -309,6 +297,7 @@ def main() -> None:
     # A pipe on Windows, or an ASCII locale, lacks some of our signs.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    before = ON_COMMAND_LINE.set(True)
     try:
         _run()
     except PGAError as error:
@@ -316,6 +305,8 @@ def main() -> None:
         status = 2
     except SystemExit as leaving:
         status = leaving.code or 0
+    finally:
+        ON_COMMAND_LINE.reset(before)
     if "datasets" in sys.modules and isinstance(status, int):
         sys.stdout.flush()
         sys.stderr.flush()

@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ..core.arrays import Array
-from ..core.errors import PGAError, note
+from ..core.errors import PGAError, note, spelt
 from ..core.files import csv_text
+from ..core.options import documented
 from ..method.robust import is_masked, side_of
 from .legacy import z_alone
 from .run import describe_run, method_sentence, model_of, shared_footer
@@ -46,7 +47,8 @@ def _as_text(part: str | pd.DataFrame) -> str:
 def _as_html(part: str | pd.DataFrame) -> str:
     if isinstance(part, str):
         return f'<pre style="white-space: pre-wrap">{html.escape(part)}</pre>'
-    return str(format_table(part).to_html(index=False, border=0))
+    no_formulas = ["tex2jax_ignore", "mathjax_ignore"]  # a token may be a dollar sign
+    return str(format_table(part).to_html(index=False, border=0, classes=no_formulas))
 
 # %% ../../nbs/results/06_result.ipynb #172ff962
 class Result:
@@ -75,7 +77,7 @@ class Result:
 
     def note_lines(self) -> list[str]:
         "The lines under the body."
-        return [f"Note: {message}" for message in self.notes]
+        return [f"Note: {spelt(message)}" for message in self.notes]
 
     def for_paper(self) -> tuple[pd.DataFrame, str]:
         "The table that goes into a paper, and its caption."
@@ -134,7 +136,7 @@ class Table(Result):
 
     @property
     def notes(self) -> list[str]:
-        return list(self.run.get("notes", []))
+        return list(map(spelt, self.run.get("notes", [])))
 
     def heading(self) -> str:
         return self.title
@@ -203,7 +205,7 @@ class Profile(Result):
     @property
     def notes(self) -> list[str]:
         "What a reader of this result should know."
-        return [*z_alone(self.table, self.run), *self.run.get("notes", [])]
+        return [*z_alone(self.table, self.run), *map(spelt, self.run.get("notes", []))]
 
     def _marked(self, columns: Iterable[str]) -> pd.DataFrame:
         table, marks = varying(self.table.filter(columns)), _marks(self.table, self.depth)
@@ -243,56 +245,58 @@ class Profile(Result):
         return {**profile_files(self.table, self.null, self.run), **pictures}
 
 
+@documented(folder="What `Profile.save` or `pga measure --out` wrote.")
 def load(folder: str | os.PathLike[str]) -> Profile:
-    "Open a run that `Profile.save` or `--out` wrote."
+    "Open a saved `Profile`. `Diagnosis.load`, `Comparison.load` and `Track.load` open the others."
     return Profile(*read_run(Path(folder).expanduser()))
 
 # %% ../../nbs/results/06_result.ipynb #40c800c4
-@dataclass(frozen=True, eq=False, repr=False)
-class Profiles(Result):
-    "The profiles of several models. A single one is shown and saved as it is by itself."
-
-    members: list[Profile]
+class Profiles(Result, list[Profile]):
+    "A list of several models' profiles. A single one is shown and saved as it is by itself."
 
     @property
     def kind(self) -> str:
-        return "profiles" if len(self.members) > 1 else "profile"
+        return "profiles" if len(self) > 1 else "profile"
 
     @property
     def table(self) -> pd.DataFrame:
-        names = [each.name for each in self.members]
-        table = pd.concat([each.table for each in self.members], keys=names, names=["model"])
+        names = [each.name for each in self]
+        table = pd.concat([each.table for each in self], keys=names, names=["model"])
         return table.reset_index(0, drop=len(names) == 1)
 
     @property
     def notes(self) -> list[str]:
-        return [f"{each.name}: {message}" for each in self.members for message in each.notes]
+        return [f"{each.name}: {message}" for each in self for message in each.notes]
 
     def profiles(self) -> list[Profile]:
-        return self.members
+        return list(self)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        "Draw the profiles over each other."
+        return plot(self, ax=ax)
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(repr, self.members))
+        return "\n\n".join(map(repr, self))
 
     def _repr_html_(self) -> str:
-        return "".join(each._repr_html_() for each in self.members)
+        return "".join(each._repr_html_() for each in self)
 
     def to_latex(self) -> str:
-        return "\n\n".join(each.to_latex() for each in self.members)
+        return "\n\n".join(each.to_latex() for each in self)
 
     def to_dict(self) -> Any:
-        found = [each.to_dict() for each in self.members]
+        found = [each.to_dict() for each in self]
         return found if len(found) > 1 else found[0]
 
     def files(self) -> Files:
         from pga_nbdev.results.plots import draw_overlay, picture_files
 
-        if len(self.members) == 1:
-            return self.members[0].files()
-        caption = shared_footer([each.run for each in self.members])
-        files = picture_files("profile", lambda ax: draw_overlay(self.members, ax), caption)
-        homes = sub_folders([each.name for each in self.members])
-        for home, each in zip(homes, self.members, strict=True):
+        if len(self) == 1:
+            return self[0].files()
+        caption = shared_footer([each.run for each in self])
+        files = picture_files("profile", lambda ax: draw_overlay(self, ax), caption)
+        homes = sub_folders([each.name for each in self])
+        for home, each in zip(homes, self, strict=True):
             files |= {f"{home}/{name}": content for name, content in each.files().items()}
         return files
 
@@ -311,15 +315,15 @@ def _profiles_in(given: Any) -> list[Profile]:
     raise PGAError(f"plot takes profiles, or folders that hold them, not {type(given).__name__}.")
 
 # %% ../../nbs/results/06_result.ipynb #14fc3eb9
+@documented(
+    profiles="A result, a folder that holds one, a list of those, or a dict of them by label.",
+    labels="One for each profile. By default each is labelled by what sets it apart.",
+    value='"z", which shows z_robust too, "z_robust", "gap" or "rho".',
+)
 def plot(
     profiles: Any, labels: Iterable[str] | None = None, value: str = "z", ax: "Axes | None" = None
 ) -> "Axes":
-    """Draw profiles over each other, each with its own colour and line, and intervals as bands.
-
-    `profiles` is a result, a folder that `--out` wrote, a list of those, or a dictionary of them
-    by label. With no `labels`, each is labelled by what differs between them. `value` is "z",
-    which shows z_robust too, "z_robust", "gap" or "rho". Gives the axes, which may be your `ax`.
-    """
+    "Draw profiles over each other, with their intervals as bands. Gives the matplotlib axes."
     from pga_nbdev.results.plots import VALUES, axes_or_new, draw_curves
 
     if not isinstance(value, str) or value not in VALUES:

@@ -67,6 +67,7 @@ def _facts(run: Run) -> dict[str, str]:
         facts["ccr"] = f"CCR-{settings['ccr']}"
         facts["null"] = Null.named(settings["null"]).footer(settings["n_null"])
     facts |= {name: f"{name}: {settings[name]}" for name in ("site", "readout", "position", "seed")}
+    facts["maps"] = "through maps" if settings.get("maps_hash") else "no maps"
     facts["per_text"] = f"{settings['per_text']} per text"
     facts["where"] = f"where: {settings['where'] or 'any token'}"
     facts |= {name: phrases[bool(settings[name])] for name, phrases in _SWITCHES.items()}
@@ -95,6 +96,7 @@ _FINER = {
     "fisher_n": "fisher_n",
     "fisher_tokens": "fisher_tokens",
     "basis_hash": "basis",
+    "maps_hash": "maps",
     "model": "model",
     "fingerprint": "weights",
     "text_hash": "text hash",
@@ -108,7 +110,7 @@ def model_of(run: Run) -> str:
 
 def _finer_fact(run: Run, name: str) -> str:
     value = str((settings_of(run) | dict(run)).get(name) or "")
-    is_hash = name in ("basis_hash", "fingerprint", "text_hash")
+    is_hash = name.endswith("_hash") or name == "fingerprint"
     return f"{_FINER[name]}: {value[:6] if is_hash else value}" if value else ""
 
 # %% ../../nbs/results/01_run.ipynb #ab2d6e48
@@ -195,7 +197,9 @@ def _subspace(run: Run) -> str:
     size = f"k = {settings['k']}" + (f" of {run['width']}" if "width" in run else "")
     if source := READOUTS.get(settings["readout"]):
         vectors = "" if "vectors of" in source else "right singular vectors of "
-        return f"the top {size} {vectors}{source.format_map(settings)}"
+        maps = settings.get("maps_hash")
+        lens = f", times a given linear map for each layer (hash {maps[:8]})," if maps else ""
+        return f"the top {size} {vectors}{source.format_map(settings)}{lens}"
     pinned = f" (hash {settings['basis_hash'][:8]})" if settings.get("basis_hash") else ""
     return f"a given subspace of {size} dimensions{pinned}"
 
@@ -227,10 +231,10 @@ def version_clause(run: Run) -> str:
     return f" (pga_nbdev {release})" if release else ""
 
 
-def robust_clause(run: Run) -> str:
-    "What a run's `z_robust` is, to end a sentence."
+def robust_clause(run: Run, folds: bool = True) -> str:
+    "What a run's `z_robust` is, to end a sentence. It never has the gain unless it `folds`."
     edited = any("states were edited" in message for message in run.get("notes", []))
-    folded = "model" in run and not edited and settings_of(run)["readout"] == "raw"
+    folded = folds and "model" in run and not edited and settings_of(run)["readout"] == "raw"
     gain = ", and with the final norm's gain folded into the readout" * folded
     return f"; z_robust is z without each layer's few outlying contexts{gain}"
 

@@ -20,32 +20,21 @@ from ..method.intervals import bootstrap, group_count, jackknife, with_jackknife
 from ..method.score import Scores, summarise
 from ..models.cache import Rows
 from ..models.states import States
-from ..results.result import Profile
+from ..results.result import Profile, Profiles
 from ..results.run import layer_list
 from .robust import Robust, disagreements, doubts, score_beside
-from .sample import Sample, open_sample, open_samples
+from .sample import NOT_OPTIONS, Sample, open_sample, open_samples
 from ..texts.sources import Texts
 
 # %% ../../nbs/studies/03_measure.ipynb #ae1cb2ca
-@takes_options()
-def measure(
-    model: Any,
-    texts: Texts = "builtin",
-    *,
-    tokenizer: Any = None,
-    basis: Any = None,
-    unembedding: Any = None,
-    **options: Any,
-) -> Profile:
+@takes_options(*NOT_OPTIONS)
+def measure(model: Any, texts: Texts = "builtin", **options: Any) -> Profile:
     """Subspace PGA of each layer of a causal language model.
 
-    `model` is a hub id (with an optional @revision), a folder, or a loaded model with its
-    `tokenizer`. In its place can stand a `States`, or an array (layers, n, d) with its
-    `unembedding`. `texts` is a file, a folder, a hub data set or a list. A `basis` (d, k) takes the
-    place of the readout.
+    Gives a `Profile`. A layer's z says how much better the readout keeps the distances between its
+    states than random subspaces do, in standard deviations.
     """
-    given = options | {"tokenizer": tokenizer, "basis": basis, "unembedding": unembedding}
-    return profile_of(open_sample(model, texts, given))
+    return profile_of(open_sample(model, texts, options))
 
 # %% ../../nbs/studies/03_measure.ipynb #f7fd0ea9
 def profile_of(sample: Sample) -> Profile:
@@ -93,25 +82,19 @@ def _notes(sample: Sample, scores: Scores) -> list[str]:
     return notes
 
 # %% ../../nbs/studies/03_measure.ipynb #1466ad4d
-@takes_options()
-def measure_all(
-    models: Sequence[Any],
-    texts: Texts = "builtin",
-    *,
-    tokenizer: Any = None,
-    basis: Any = None,
-    unembedding: Any = None,
-    **options: Any,
-) -> list[Profile]:
-    "The profile of each model, on the same texts. The arguments are those of `measure`."
+@takes_options(*NOT_OPTIONS, models="A list of what `measure` takes as its `model`.")
+def measure_all(models: Sequence[Any], texts: Texts = "builtin", **options: Any) -> Profiles:
+    """Subspace PGA of several models, on the same texts.
+
+    Gives a list of each one's `Profile`, which has a joint `table`, `plot` and `save` as well.
+    """
     if not isinstance(models, list | tuple) or not models:
         raise PGAError(
             "measure_all takes a list of one or more models. For a single model, use measure."
         )
-    given = options | {"tokenizer": tokenizer, "basis": basis, "unembedding": unembedding}
     done = [
         (sample.states.select([0]), profile_of(sample))  # one state keeps the origin, and no memory
-        for sample in open_samples(models, texts, given)
+        for sample in open_samples(models, texts, options)
     ]
     for (a, first), (b, second) in combinations(done, 2):
         if a.same_weights(b):
@@ -119,7 +102,7 @@ def measure_all(
                 profile.run["notes"].append(
                     f"{a.origin.label} and {b.origin.label} have the same weights."
                 )
-    return [profile for _, profile in done]
+    return Profiles(profile for _, profile in done)
 
 # %% ../../nbs/studies/03_measure.ipynb #0bd3c1e1
 def rescored(
@@ -148,12 +131,17 @@ def rescored(
     decisive = [getattr(options, name) for name in (*SCORING, "seed") if name != "bootstrap"]
     kept = robust and list(robust.kept.items())
     key = (*decisive, sample.readout.settings(), groups, units, kept)
+    key += ("unfolded",) * (not sample.folds)
     names = ["z", "gap", *["z_robust"] * bool(robust)]
     count = count or groups or options.bootstrap
     rows = sample.states.derived_rows("bootstrap", key, count, compute, names)
     return {name: values.T for name, values in rows.items()}
 
 # %% ../../nbs/studies/03_measure.ipynb #70d433b0
+@takes_options(
+    states="An array or tensor, (n, d) or (layers, n, d), or a list with one for each layer.",
+    unembedding="W_U, (vocab, d). The subspace is its top `k` right singular vectors.",
+)
 def subspace_pga(
     states: Any,
     unembedding: Any = None,
@@ -163,19 +151,13 @@ def subspace_pga(
     seed: int = 0,
     *,
     basis: Any = None,
+    maps: Any = None,
     layers: str | Sequence[int] | None = None,
     null: str = "uniform",
     bootstrap: int = 0,
     device: str = "cpu",
 ) -> Profile:
-    """Subspace PGA of `states`, (n, d) or (layers, n, d).
-
-    The subspace is the top `k` right singular vectors of `unembedding`, (vocab, d), or else the
-    span of `basis`, (d, k) or (layers, d, k). `k` may be a fraction of d, and is by default
-    min(100, d // 5). `ccr` principal components are removed first, and `n_null` random subspaces
-    are drawn from `seed`, unless `null="analytic"`. `bootstrap=R` adds 95% intervals, from at most
-    R rescorings.
-    """
+    "Subspace PGA of states that you already have, against an `unembedding` or a `basis`."
     if not isinstance(states, States) or unembedding is not None:
         if (unembedding is None) == (basis is None):
             raise PGAError(
@@ -184,4 +166,5 @@ def subspace_pga(
             )
         states = States.from_arrays(getattr(states, "hidden", states), unembedding, copy=False)
     scoring: dict[str, Any] = {"k": k, "ccr": ccr, "n_null": n_null, "seed": seed, "layers": layers}
-    return measure(states, basis=basis, null=null, bootstrap=bootstrap, device=device, **scoring)
+    scoring |= {"null": null, "bootstrap": bootstrap, "device": device}
+    return measure(states, basis=basis, maps=maps, **scoring)

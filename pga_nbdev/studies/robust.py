@@ -29,7 +29,7 @@ from .sample import Sample
 # %% ../../nbs/studies/08_robust.ipynb #6b5e0f14
 def _folded(sample: Sample) -> Sample:
     states = sample.states
-    if sample.readout.name != "raw" or not states.origin.facts or states.edited:
+    if sample.readout.name != "raw" or not (sample.folds and states.origin.facts) or states.edited:
         return sample
     try:
         (folded := sample.varied(readout="folded")).bases()

@@ -114,10 +114,7 @@ def encode(
             "--column."
         )
     if tokenizer is None:
-        raise PGAError(
-            "The model has no tokenizer. Name one with --tokenizer (in Python, tokenizer=), "
-            "or give token ids."
-        )
+        raise PGAError("The model has no tokenizer. Name one with --tokenizer, or give token ids.")
     try:
         if is_chat(item):
             return _first_tokens(_render_chat(item, tokenizer, number, prompt), tokenizer, count)
