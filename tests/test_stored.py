@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -122,8 +123,11 @@ def test_cut_rows_are_computed_again(released, settings):
     ):
         path.write_bytes(content)
         assert unfinished(settings()) == ["first", "second"][len(content) > 30 :]
-    with pytest.raises(pga.PGAError, match="cut short"):
-        Article("tiny", str(HERE), False, "settings.ini").rows(PROFILES)
+    with (
+        patch("pga_nbdev.reproduction.article.committed_folder", return_value=HERE.resolve()),
+        pytest.raises(pga.PGAError, match="cut short"),
+    ):
+        Article().rows(PROFILES)
     PROFILES.update(settings(), HERE)
     assert unfinished(settings()) == [] and PROFILES.read(HERE).z.tolist() == pytest.approx(
         wanted.tolist(), abs=1e-3
@@ -140,7 +144,10 @@ def test_rows_follow_the_tokenizer(settings):
 def test_rows_from_other_settings_are_never_shown(settings):
     def shown(models=(), **changes):
         return (
-            Article("tiny", str(HERE), True, "settings.ini", changes, models)
+            Article(
+                {"profile": "tiny", "file": "settings.ini", "overrides": changes, "models": models},
+                HERE,
+            )
             .rows(PROFILES)
             .model.unique()
             .tolist()

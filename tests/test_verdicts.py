@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT
 
-from pga_nbdev.reproduction.article import COMMITTED, Article
+from pga_nbdev.reproduction.article import Article
 from pga_nbdev.reproduction.claims import DATA, grade, headlines, judge, published
 from pga_nbdev.reproduction.gallery import gallery
 
@@ -94,13 +94,13 @@ def test_the_list_of_claims_is_well_formed():
 def test_a_false_conclusion_fails_only_the_committed_notebooks():
     rows = layers([1, 2, 3, -4])
     shown = []
-    article = Article("ci", "elsewhere", compute=False)
+    article = Article("ci", "elsewhere")
     article._markdown = shown.append
     article.check("All positive.", lambda rows: rows.z > 0, rows)
     article.check("Some positive.", lambda rows: (rows.z > 0).any(), rows)
     assert "does not hold" in shown[0] and shown[1] == "Some positive."
     with pytest.raises(AssertionError, match="All positive"):
-        Article("cpu", COMMITTED, False).check("All positive.", lambda rows: rows.z > 0, rows)
+        Article("cpu", ROOT / "figures").check("All positive.", lambda rows: rows.z > 0, rows)
 
 
 def test_the_committed_verdicts_follow_from_the_committed_tables():

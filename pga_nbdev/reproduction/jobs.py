@@ -88,9 +88,7 @@ class JobSettings:
         words = {"precision": self.get("precision"), "device": self.get("device")}
         if words["precision"] == "auto":
             words["precision"] = "mixed" if cpu_has_bfloat16() else "float32"
-        numbers = {key: self.number(key) for key in keys}
-        numbers["min_tokens"] = min(numbers["min_tokens"], numbers["max_tokens"])
-        return Options.of(numbers | words)
+        return Options.of({key: self.number(key) for key in keys} | words)
 
     @property
     def source(self) -> str:
@@ -296,7 +294,8 @@ class Job(JobSettings):
             n = len(texts)
         elif kind == "long" or self.get("sample") == "common":
             count = -(-n // self.options.per_text)
-            texts = long_texts(self.get("texts"), count, self.options.max_tokens)
+            words = max(self.options.min_tokens, self.options.max_tokens)
+            texts = long_texts(self.get("texts"), count, words)
         models = [member.model for member in self.members]
         models[0] = models[0].with_options(replace(models[0].options, n=n))
         found = contexts_for(models, texts, matching=True)
