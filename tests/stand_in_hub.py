@@ -48,6 +48,9 @@ class _Hub(BaseHTTPRequestHandler):
         entry = _describe(file)
         content = file.read_bytes()
         headers = {"ETag": entry.get("lfs", entry)["oid"], "X_Repo_Commit": commit}
+        if self.server.xet and "lfs" in entry:
+            route = f"{self.server.url}/xet/token"
+            headers |= {"X_Xet_Hash": entry["lfs"]["oid"], "X_Xet_Refresh_Route": route}
         if self.command == "GET":
             self.server.fetched.append(file.name)
         if wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
@@ -63,6 +66,9 @@ class _Hub(BaseHTTPRequestHandler):
         self.server.requests.append(path)
         if fault := self.server.fault(path):
             return self._send(fault[0], **fault[1])
+        if path == "/xet/token":
+            store = {"X_Xet_Cas_Url": f"{self.server.url}/xet", "X_Xet_Access_Token": "none"}
+            return self._send(200, X_Xet_Token_Expiration=2**32, **store)
         found = _ROUTE.fullmatch(path)
         kind, repo, action, revision, name = found.groups("") if found else [""] * 5
         home = self.server.root / kind / repo
@@ -98,11 +104,12 @@ def stand_in_hub(root):
 
     `requests` lists the paths that were asked for, and `fetched` the files that were sent. Set
     `fault` to a function from a path to None, or to the (status, headers) to answer with. Set
-    `mirror` to list files only under a revision's name.
+    `mirror` to list files only under a revision's name, and `xet` to send the client for weights to
+    a Xet store under /xet, which has nothing.
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Hub) as server:
         server.root = root
-        server.mirror = False
+        server.mirror = server.xet = False
         server.fetched = []
         server.requests = []
         server.fault = lambda path: None

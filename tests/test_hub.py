@@ -19,11 +19,13 @@ from stand_in_hub import serve_texts, stand_in_hub
 from pga_nbdev import PGAError
 from pga_nbdev.core import hub as _hub
 from pga_nbdev.core.errors import ModelUnavailable
+from pga_nbdev.core.options import Options
 from pga_nbdev.models import checkpoint as checkpoints
 from pga_nbdev.models import loading
 from pga_nbdev.models.checkpoint import Checkpoint
+from pga_nbdev.models.model import Model
 from pga_nbdev.paper.scale import PROFILES
-from pga_nbdev.reproduction import executors, runner
+from pga_nbdev.reproduction import executors, fetch, runner
 from pga_nbdev.reproduction.settings import Settings
 
 TINY = "[tiny]\ntexts = builtin\nn = 30\nmin_tokens = 12\nmax_tokens = 12\nk = 4\nn_null = 5\n"
@@ -120,6 +122,28 @@ def test_small_files_that_were_cut_short_are_no_model_offline(hub, monkeypatch):
         _ = Checkpoint("lab/one").folder
 
 
+@pytest.mark.parametrize("status", [429, 503, None])
+def test_a_fault_of_xet_is_waited_out(hub, folder, monkeypatch, tmp_path, status):
+    """The real Xet client meets the fault. The second try is then served plainly."""
+    pytest.importorskip("hf_xet")
+    routes = {name: value for name, value in hub.env.items() if name.lower().endswith("_proxy")}
+    quick = {"HF_XET_CLIENT_RETRY_MAX_ATTEMPTS": "1", "HF_XET_CLIENT_RETRY_BASE_DELAY": "1ms"}
+    for name, value in (routes | quick | {"HF_XET_CACHE": str(tmp_path / "xet")}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+
+    def fault(path):
+        if "reconstructions" in path:
+            hub.xet = False
+            if status is None:
+                raise ConnectionError  # it hangs up
+            return status, {}
+
+    hub.xet, hub.fault = True, fault
+    assert Checkpoint("lab/one").fingerprint == Checkpoint(folder).fingerprint
+    assert hub.waits == [1] and not hub.xet
+
+
 def test_a_full_disk_is_no_refusal(hub, monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -205,6 +229,23 @@ def test_dropped_weights_are_not_fetched_again(hub, run, cache, tmp_path):
     assert run("lab/one", overrides={"n": "35"}, out="more") == ([], {"lab/one": "ok"})
 
 
+def test_dropped_weights_are_still_known_in_other_files(hub, folder):
+    twin = hub.root / "lab" / "twin" / "main"
+    tiny_model().save_pretrained(twin, max_shard_size="60KB")
+    names = ["lab/one", "lab/twin", "lab/two"]
+    places = {name: str(fetch._locate(name, drop=True)) for name in names}
+    with _hub.answering(_hub.Answers(folders=places)):
+        for name in names:
+            _ = Checkpoint(name).weights
+            fetch.drop_weights(name)
+        hub.fetched.clear()
+        one, twin, two, kept = (Model(name, Options()) for name in [*names, folder])
+        assert one.checkpoint.dropped and one.fingerprint != twin.fingerprint
+        assert one.same_weights(twin) and twin.same_weights(kept)
+        assert not one.same_weights(two) and not two.same_weights(kept)
+    assert hub.fetched == []
+
+
 def test_a_disk_that_is_too_small_stops_the_run_before_any_weights(hub, run, monkeypatch, capsys):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=200_000))
     with pytest.raises(PGAError, match=r"needs about .* --drop-weights"):
@@ -243,6 +284,18 @@ def test_a_step_loads_its_model_once_and_lets_it_go(folder, tmp_path, monkeypatc
     works = [Work(), Work(contexts="shuffled"), Work(loss=True)]
     assert runner._perform([Need(job, work) for work in works]) is None
     assert [model() for model in loaded] == [None]
+
+
+def test_an_exclusive_gpu_gives_each_step_a_process(hub, run, monkeypatch):
+    rounds = []
+
+    def recorded(steps, executor, *how):
+        rounds.append(executor)
+        return executors.run_round(steps, "inline", *how)
+
+    monkeypatch.setattr(runner, "run_round", recorded)
+    monkeypatch.setattr(executors, "is_exclusive", lambda _: True)
+    assert run("lab/one") == ([], {"lab/one": "ok"}) and set(rounds) == {"local"}
 
 
 def test_a_local_job_sees_the_gpus_of_its_caller(tmp_path, monkeypatch):

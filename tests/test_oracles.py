@@ -43,8 +43,7 @@ def test_jsd_against_scipy(device, n, vocab, concentration):
 
 
 def test_beliefs_against_hmmlearn():
-    from hmmlearn.hmm import CategoricalHMM
-
+    CategoricalHMM = pytest.importorskip("hmmlearn.hmm").CategoricalHMM
     rng = np.random.default_rng(0)
     process, theirs = HiddenMarkov.random(5, rng), CategoricalHMM(5, n_features=16)
     theirs.startprob_, theirs.transmat_, theirs.emissionprob_ = (

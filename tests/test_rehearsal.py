@@ -9,13 +9,14 @@ from helpers import VOCAB
 from huggingface_hub import try_to_load_from_cache
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from pga_nbdev import PGAError
 from pga_nbdev.method import gpu
 from pga_nbdev.models.network import Network
 from pga_nbdev.reproduction import plan
 from pga_nbdev.reproduction import rehearsal as _rehearsal
 from pga_nbdev.reproduction.plan import read_shape, shipped_shapes
 from pga_nbdev.reproduction.settings import Settings
-from pga_nbdev.reproduction.timing import StateTimes, blocks_to_build
+from pga_nbdev.reproduction.timing import StateTimes, Stopwatch, blocks_to_build
 
 TINY = "[tiny]\ntexts = builtin\nn = 30\nmin_tokens = 12\nmax_tokens = 12\nk = 4\nn_null = 5\n"
 
@@ -82,6 +83,25 @@ def test_a_rehearsal_needs_no_network_and_leaves_nothing(rehearse, tmp_path, mon
     assert "not known here: lab/unheard-of" in printed and "and 1 of the models" in printed
     files = {path.name for path in tmp_path.rglob("*") if path.is_file()}
     assert files == {"config.json", "mine.ini"}
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_notebook_meets_the_gpu_as_it_would_in_the_run(rehearse, monkeypatch, exclusive):
+    order = []
+    monkeypatch.setattr(_rehearsal, "is_exclusive", lambda _: exclusive)
+    monkeypatch.setattr(_rehearsal, "_kernel_start", lambda *_: order.append("kernel") or 0.0)
+    passes = _rehearsal.rehearse_passes
+    monkeypatch.setattr(
+        _rehearsal, "rehearse_passes", lambda *how: order.append("model") or passes(*how)
+    )
+    assert rehearse("scale")[0] == 0
+    assert order == (["kernel", "model"] if exclusive else ["model", "kernel"])
+
+
+@pytest.mark.slow
+def test_a_kernel_that_cannot_have_the_gpu_fails_the_rehearsal():
+    with pytest.raises(PGAError, match="cannot be run on cuda:99"):
+        _rehearsal._kernel_start(Stopwatch(), "cuda:99")
 
 
 def test_a_device_with_wrong_scores_fails_the_rehearsal(rehearse, monkeypatch):

@@ -51,14 +51,22 @@ def _response(error: BaseException) -> Any:
     return next((found for found in responses if hasattr(found, "status_code")), None)
 
 
+def _xet_words(error: BaseException) -> str:
+    said = (str(cause) for cause in _causes(error))
+    return next((words for words in said if re.search("(?i)CAS (client|service) error", words)), "")
+
+
 def _status(error: BaseException) -> int | None:
-    return getattr(_response(error), "status_code", None)
+    # Xet's other statuses, such as 404, are about its store and not about the model.
+    xet = re.search(r"HTTP status \w+ error \((408|429|5\d\d)", _xet_words(error))
+    return int(xet[1]) if xet else getattr(_response(error), "status_code", None)
 
 
 def _connection_failed(error: BaseException) -> bool:
     "httpx goes by several package names, so its errors are known by their base class's name."
     kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
-    return "TransportError" in kinds
+    broken = "sending request|decoding response|Request failed after|Timer expired"
+    return "TransportError" in kinds or bool(re.search(broken, _xet_words(error)))
 
 
 def never_answered(error: BaseException) -> bool:

@@ -4,12 +4,14 @@
 
 # %% auto #0
 __all__ = ['core_count', 'in_threads', 'cpu_has_bfloat16', 'compiled', 'why_no_gpu', 'torch_device', 'describe_device',
-           'release_memory', 'is_out_of_memory', 'in_batches']
+           'is_exclusive', 'release_memory', 'free_gpu_memory', 'is_out_of_memory', 'in_batches']
 
 # %% ../../nbs/core/04_machine.ipynb #64097b1b
 import gc
+import math
 import os
 import shutil
+import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -25,11 +27,27 @@ from threadpoolctl import ThreadpoolController
 from .errors import PGAError, first_line, note
 
 # %% ../../nbs/core/04_machine.ipynb #af826bbe
+def _system_file(path: str) -> list[str]:
+    "The words of a file that only some systems have."
+    with suppress(OSError):
+        return Path(path).read_text(errors="replace").split()
+    return []
+
+
+def _cores_by_quota() -> float:
+    "How many cores' time a container gets, under either version of cgroups."
+    files = ("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    words = [word for name in files for word in _system_file(f"/sys/fs/cgroup/{name}")]
+    limited = len(words) >= 2 and words[0].isdigit()  # no limit is "max", or -1
+    return math.ceil(int(words[0]) / int(words[1])) if limited else math.inf
+
+
 def core_count() -> int:
-    "The cores that this process may use, or `OMP_NUM_THREADS` where that is set."
+    "The cores that this process may use, or `OMP_NUM_THREADS` where that is set. At most 64."
     if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdigit() and int(asked):
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(int(asked), 64)
+    seen = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(min(seen or 1, _cores_by_quota(), 64))
 
 # %% ../../nbs/core/04_machine.ipynb #c887ef3b
 _Item = TypeVar("_Item")
@@ -63,13 +81,6 @@ def in_threads(
     return results
 
 # %% ../../nbs/core/04_machine.ipynb #b54f79ca
-def _system_file(path: str | Path) -> list[str]:
-    "The words of a file that only some systems have."
-    with suppress(OSError):
-        return Path(path).read_text(errors="replace").split()
-    return []
-
-
 def cpu_has_bfloat16() -> bool:
     "Has this CPU the instructions that make `mixed` faster than float32?"
     return not {"avx512_bf16", "amx_bf16"}.isdisjoint(_system_file("/proc/cpuinfo"))
@@ -126,7 +137,7 @@ def _note_idle_gpu() -> None:
 
 
 def torch_device(device: str) -> str:
-    "The device that `auto`, `cpu`, `cuda` or `cuda:N` stands for here."
+    "Where to compute, given `auto`, `cpu`, `cuda` or `cuda:N`. Under `mps` it is the CPU."
     if device == "cpu":
         return device
     if device == "auto":  # the version spares importing torch
@@ -136,6 +147,12 @@ def torch_device(device: str) -> str:
         return "cuda"
     import torch
 
+    if device == "mps":  # which has no float64, and so only extracts states
+        if not torch.backends.mps.is_available():
+            raise PGAError(
+                "torch finds no GPU for device 'mps', which needs a Mac. Use --device cpu."
+            )
+        return "cpu"
     count = torch.cuda.device_count()
     if (reason := why_no_gpu()) or int(device.partition(":")[2] or 0) >= count:
         reason = reason or f"It finds {count}, numbered from 0."
@@ -145,12 +162,23 @@ def torch_device(device: str) -> str:
 # %% ../../nbs/core/04_machine.ipynb #563a38b8
 def describe_device(device: str) -> str:
     "A device in words."
-    if (device := torch_device(device)) == "cpu":
-        return f"cpu ({core_count()} {'core' if core_count() == 1 else 'cores'})"
+    if (used := torch_device(device)) == "cpu":
+        cores = f"cpu ({core_count()} {'core' if core_count() == 1 else 'cores'})"
+        return f"mps for the states, and {cores}" if device == "mps" else cores
     import torch
 
-    found = torch.cuda.get_device_properties(device)
-    return f"{device} ({found.name}, {found.total_memory / 1e9:.0f} GB)"
+    found = torch.cuda.get_device_properties(used)
+    return f"{used} ({found.name}, {found.total_memory / 1e9:.0f} GB)"
+
+# %% ../../nbs/core/04_machine.ipynb #961e7a1e
+def is_exclusive(device: str) -> bool:
+    "May this device be a GPU that serves one process at a time?"
+    if torch_device(device) == "cpu":
+        return False
+    with suppress(OSError, subprocess.SubprocessError):
+        ask = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]
+        return b"exclusive" in subprocess.check_output(ask, timeout=60).lower()
+    return False
 
 # %% ../../nbs/core/04_machine.ipynb #fb0ba621
 def release_memory() -> None:
@@ -158,6 +186,13 @@ def release_memory() -> None:
     gc.collect()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
+
+
+def free_gpu_memory(device: Any) -> int | None:
+    "The free bytes of a CUDA device. None for any other."
+    import torch
+
+    return torch.cuda.mem_get_info(device)[0] if torch.device(device).type == "cuda" else None
 
 # %% ../../nbs/core/04_machine.ipynb #85416d2e
 _NO_ROOM = ("out of memory", "alloc_failed", "can't allocate memory")

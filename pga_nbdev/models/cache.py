@@ -23,12 +23,11 @@ import numpy as np
 import pandas as pd
 import safetensors
 import safetensors.numpy
-from filelock import FileLock, Timeout
 
 import pga_nbdev
 from ..core.arrays import Array
 from ..core.errors import PGAError, note
-from ..core.files import write_files, writing_to
+from ..core.files import sole_writer, write_files, writing_to
 from ..core.hub import cache_home
 from ..core.options import Options
 from .checkpoint import Checkpoint
@@ -109,18 +108,13 @@ class CacheFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        "Be the only writer. The system frees the lock of a process that dies."
+        "Be the only writer, and clear up after one that was killed."
         with ExitStack() as held:
             with suppress(*self._tolerated), writing_to(self.folder):
                 self.folder.mkdir(parents=True, exist_ok=True)
-                lock = FileLock(self.folder / "writer.lock")
-                try:
-                    held.enter_context(lock.acquire(timeout=1))
-                except Timeout:
-                    note(f"Waiting for another process that is writing to {self.folder}.")
-                    held.enter_context(lock.acquire())
-                for leftover in self.folder.glob(".*.tmp"):
-                    leftover.unlink(missing_ok=True)
+                if held.enter_context(sole_writer(self.folder / "writer.lock")):
+                    for leftover in self.folder.glob(".*.tmp"):
+                        leftover.unlink(missing_ok=True)
             yield
 
 # %% ../../nbs/models/03_cache.ipynb #2b3df3aa

@@ -35,6 +35,7 @@ from pga_nbdev.models.identity import (
     file_hash,
     guard_mark,
     links,
+    tensor_hashes,
     tensors_in,
 )
 
@@ -354,7 +355,7 @@ def earlier_fingerprint(checkpoint: "Checkpoint") -> str | None:
 
 
 def _receipt(repository: _Repository) -> Path:
-    "Where the fingerprint of dropped weights is kept."
+    "Where dropped weights leave their fingerprint, and then their tensors' hashes."
     key = combined([repository.name, str(repository.commit), str(repository.trust_remote_code)])
     return hub_folder("fingerprints") / key
 
@@ -404,7 +405,7 @@ class Checkpoint(_Repository):
     @cached_property
     def _seal(self) -> Seal:
         if self.dropped:
-            return Seal(_receipt(self).read_text("ascii"))
+            return Seal(_receipt(self).read_text("ascii").partition(" ")[0])
         return Seal.of(*_deciding(self, self.weights), self.label)
 
     @cached_property
@@ -417,13 +418,18 @@ class Checkpoint(_Repository):
         "Were the weights deleted, and their fingerprint kept?"
         return not self.local and not _weights_here(self) and _receipt(self).is_file()
 
+    def kept_hashes(self) -> set[str]:
+        "The `tensor_hashes` of dropped weights."
+        return set(_receipt(self).read_text("ascii").split()[1:])
+
     def drop(self) -> None:
         "Delete the weights, if they were downloaded in order to be dropped."
         ours = self.folder.is_relative_to(hub_folder("weights").resolve())
         if not ours or self.base or not _weights_here(self):
             return
         receipt = _receipt(self)
-        write_files(receipt.parent, {receipt.name: self.fingerprint})
+        hashes = sorted(tensor_hashes(tensors_in(self.weights)))
+        write_files(receipt.parent, {receipt.name: " ".join([self.fingerprint, *hashes])})
         with writing_to(self.folder):
             for name in (name for names in _formats(self) for name in names):
                 for link in list(links(self.folder / name)):

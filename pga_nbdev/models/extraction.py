@@ -7,14 +7,14 @@ __all__ = ['read_rows']
 
 # %% ../../nbs/models/13_extraction.ipynb #78d1b998
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..core.errors import PGAError, note, progress_bar
-from ..core.machine import in_batches
+from ..core.machine import free_gpu_memory, in_batches
 from .cache import Rows, cached_rows, context_key
 from .checkpoint import check_not_overwritten
 from .model import Model
@@ -34,7 +34,7 @@ def read_rows(
     if (loss or pooled) and min(map(len, ids)) < 2:
         what = "loss" if loss else "mean"
         raise PGAError(f"A {what} needs contexts of at least 2 tokens. Raise min_tokens.")
-    folder = model.cache_folder(f"states-{model.precision}")
+    folder = model.states_folder()
     if sites is None and folder is None:
         with model.running() as network:
             sites = network.find_sites(required=False)
@@ -63,12 +63,8 @@ def _sharing(
 # %% ../../nbs/models/13_extraction.ipynb #93efdba7
 def _token_budget(network: "Network") -> int:
     "Tokens a batch: what stays near a CPU's caches, or what fits in a GPU's free memory."
-    import torch
-
-    if network.device.type != "cuda":
-        return 1024
-    free = torch.cuda.mem_get_info(network.device)[0]
-    return int(min(32_768, free // (256 * network.stack.width)))
+    free = free_gpu_memory(network.device)
+    return 1024 if free is None else min(32_768, free // (256 * network.stack.width))
 
 
 class _Batches:
@@ -100,6 +96,27 @@ class _Batches:
         shared = [name for name in parts[0] if all(name in rows for rows in parts)]
         return {name: np.concatenate([rows[name] for rows in parts]) for name in shared}
 
+# %% ../../nbs/models/13_extraction.ipynb #5046d793
+@contextmanager
+def _extracting(model: Model, contexts: list[list[int]]) -> Iterator["Network"]:
+    "The network that reads `contexts`, which come longest first."
+    from pga_nbdev.models.guard import checker
+
+    sample = [contexts[0], contexts[len(contexts) // 2], contexts[-1]]
+    with model.running() as network:
+        if not model.uses_mps:
+            yield network
+            return
+        agrees = checker(network.stack, sample, 1e-4 if model.precision == "float32" else 0.1)
+    del network  # the two devices share their memory
+    with model.running(on_mps=True) as network:
+        rows = network.read(sample)
+        if not agrees(np.insert(rows["hidden"], -1, rows["prenorm"], axis=1)):
+            raise PGAError(
+                f"On mps, {model.label} gives other states than on the CPU. Use --device cpu."
+            )
+        yield network
+
 # %% ../../nbs/models/13_extraction.ipynb #45f5ff0e
 _CHUNK = 64
 
@@ -109,8 +126,8 @@ def _run(
 ) -> Iterator[tuple[list[int], Rows]]:
     pooled = model.options.position == "mean"
     size = min(_CHUNK, max(1, 4 * _CHUNK // model.options.per_text))
-    with model.running() as network, ExitStack() as stack:
-        contexts = sorted((ids[i] for i in missing), key=len, reverse=True)
+    contexts = sorted((ids[i] for i in missing), key=len, reverse=True)
+    with _extracting(model, contexts) as network, ExitStack() as stack:
         # As a batch of one, so that a lack of memory gets the usual message.
         next(in_batches(lambda *_: network.prepare(contexts), 1, 1))
         if "attn" in names or model.cache_folder("states"):

@@ -6,7 +6,8 @@
 __all__ = ['fisher_matrices']
 
 # %% ../../nbs/models/10_gradients.ipynb #b8a53091
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch import Tensor
 
 from ..core.arrays import Array
 from ..core.errors import PGAError, first_line
-from ..core.machine import in_batches
+from ..core.machine import free_gpu_memory, in_batches
 from .network import Network
 from .stack import Stack
 
@@ -33,6 +34,15 @@ def _logit_gradients(logits: Tensor, uniforms: Array) -> Tensor:
     return gradients.to(logits.dtype)
 
 # %% ../../nbs/models/10_gradients.ipynb #4be9e8c3
+@contextmanager
+def _frozen(model: torch.nn.Module) -> Iterator[None]:
+    with ExitStack() as undo:
+        for weight in model.parameters():
+            if weight.requires_grad and weight.is_leaf and not weight.is_inference():
+                undo.callback(weight.requires_grad_(False).requires_grad_, True)
+        yield
+
+
 def _state_gradients(stack: Stack, batch: Sequence[Sequence[int]], uniforms: Array) -> list[Tensor]:
     "g at 0..L, each (batch, positions, d), for contexts of one length. L is before the norm."
     nudges: list[Tensor] = []
@@ -42,7 +52,7 @@ def _state_gradients(stack: Stack, batch: Sequence[Sequence[int]], uniforms: Arr
         return stream + nudges[-1]
 
     length = len(batch[0])
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad(), _frozen(stack.owner):
         logits = stack.run(stack.tensor(batch), nudge, logits=None)[1][:, -length:]
         try:
             found = torch.autograd.grad(logits, nudges, _logit_gradients(logits, uniforms))
@@ -56,13 +66,22 @@ def _state_gradients(stack: Stack, batch: Sequence[Sequence[int]], uniforms: Arr
     return [gradient[:, -length:] for gradient in found]
 
 # %% ../../nbs/models/10_gradients.ipynb #453e55ce
+def _tokens_a_batch(stack: Stack, vocab: int) -> int:
+    tokens = min(1024, 2**25 // vocab)
+    if (free := free_gpu_memory(stack.device)) is None:
+        return tokens
+    stream = (stack.depth + 1) * stack.width
+    numbers = free // 4 - stream * stack.width  # what the sums leave
+    return min(8 * tokens, numbers // (16 * stream + 3 * vocab))
+
+
 def fisher_matrices(
     network: Network, contexts: Sequence[Sequence[int]], seed: int, bar: Any = None
 ) -> list[Array]:
     "F at each of the layers 0..L, (d, d). Use it inside `evaluating`."
     stack = network.stack
     network.prepare(contexts)
-    room = min(1024, 2**25 // len(network.head.bias)) * (1 if stack.device.type == "cpu" else 8)
+    room = _tokens_a_batch(stack, len(network.head.bias))
     sums: dict[int, Tensor] = {}
     positions = 0
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['WEIGHT_PATTERNS', 'links', 'file_hash', 'combined', 'Seal', 'Stored', 'tensors_of', 'fingerprint_of', 'tensors_in',
-           'differ', 'same_tensors', 'repeats_blocks', 'guard_mark', 'earlier_weight_files']
+           'differ', 'same_tensors', 'tensor_hashes', 'repeats_blocks', 'guard_mark', 'earlier_weight_files']
 
 # %% ../../nbs/models/02_identity.ipynb #3b856515
 import hashlib
@@ -24,6 +24,7 @@ import safetensors
 
 from ..core.arrays import Array
 from ..core.errors import PGAError, first_line
+from ..core.machine import in_threads
 
 # %% ../../nbs/models/02_identity.ipynb #7882f892
 def links(path: Path) -> Iterator[Path]:
@@ -199,6 +200,15 @@ def same_tensors(
             return False
         ours, theirs = loaded()
     return ours.keys() == theirs.keys() and not differ(ours, theirs)
+
+# %% ../../nbs/models/02_identity.ipynb #2b88e9bd
+def tensor_hashes(tensors: Mapping[str, Stored]) -> set[str]:
+    "A hash of each tensor, whatever its name, its file and its dtype."
+
+    def hashed(tensor: Stored) -> str:
+        return hashlib.sha256(np.ascontiguousarray(tensor.read(), np.float32).data).hexdigest()[:16]
+
+    return set(in_threads(hashed, tensors.values(), most=8))
 
 # %% ../../nbs/models/02_identity.ipynb #7102b398
 def repeats_blocks(settings: dict[str, Any]) -> bool:

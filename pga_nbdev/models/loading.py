@@ -6,6 +6,7 @@
 __all__ = ['build', 'quiet_transformers', 'load_network', 'keeping_loaded', 'load_or_reuse']
 
 # %% ../../nbs/models/11_loading.ipynb #c740ccd5
+import math
 import os
 import re
 import warnings
@@ -46,11 +47,19 @@ def _stored_bytes(checkpoint: Checkpoint) -> int:
     return sum(file.stat().st_size for file in checkpoint.weights)
 
 
-def _placement(checkpoint: Checkpoint, device: str) -> dict[str, Any]:
-    several = device == "cuda" and torch.cuda.device_count() > 1
-    # Weights stored in half precision double in float32, and the batches need room too.
-    spread = several and 2.5 * _stored_bytes(checkpoint) > torch.cuda.mem_get_info()[0]
-    if not (spread or getattr(checkpoint.config, "quantization_config", None)):
+def _loaded_bytes(checkpoint: Checkpoint, dtype: torch.dtype) -> int:
+    "The size of the weights in `dtype`, whichever they are stored in."
+    sizes = (math.prod(tensor.shape) for tensor in tensors_in(checkpoint.weights).values())
+    return sum(sizes) * dtype.itemsize
+
+
+def _placement(checkpoint: Checkpoint, dtype: torch.dtype, device: str) -> dict[str, Any]:
+    quantised = getattr(checkpoint.config, "quantization_config", None)
+    spread = False
+    if device == "cuda" and torch.cuda.device_count() > 1:
+        size = _stored_bytes(checkpoint) if quantised else _loaded_bytes(checkpoint, dtype)
+        spread = 1.25 * size > torch.cuda.mem_get_info()[0]  # the batches need room too
+    if not (spread or quantised):
         return {}
     require("accelerate", "accelerate")
     return {"device_map": "balanced" if spread else {"": device}}
@@ -59,7 +68,7 @@ def _placement(checkpoint: Checkpoint, device: str) -> dict[str, Any]:
 def _plain(
     checkpoint: Checkpoint, kind: Any, dtype: torch.dtype, device: str, **options: Any
 ) -> Any:
-    options |= _placement(checkpoint, device)
+    options |= _placement(checkpoint, dtype, device)
     if getattr(checkpoint.config.get_text_config(), "attn_logit_softcapping", None):
         options["attn_implementation"] = "eager"  # the fused kernels skip the cap
     try:
@@ -294,7 +303,7 @@ def _keeps_states(network: Network, mixed: bool) -> bool:
 @torch.inference_mode(False)  # weights made in that mode could never give gradients
 def _load(checkpoint: Checkpoint, precision: str, device: str, fast: bool) -> Network:
     "Without `fast` the model keeps torch's own products, with gradients, and `mixed` is float32."
-    if (device := torch_device(device)) == "cpu":
+    if (device := device if device == "mps" else torch_device(device)) == "cpu":
         _limit_onednn_caches()
     if device != "cpu" or _stored_bytes(checkpoint) > 5e8:
         release_memory()

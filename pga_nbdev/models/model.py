@@ -18,6 +18,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import ARRAY_ROUTE, PGAError, note
+from ..core.machine import torch_device
 from ..core.options import Options
 from pga_nbdev.models.cache import (
     CacheFolder,
@@ -40,6 +41,7 @@ from pga_nbdev.models.identity import (
     fingerprint_of,
     repeats_blocks,
     same_tensors,
+    tensor_hashes,
     tensors_in,
     tensors_of,
 )
@@ -123,6 +125,12 @@ def _is_adapted(weights: Checkpoint | _Live) -> bool:
 def _equal_tensors(*pair: Checkpoint | _Live) -> bool:
     if _is_adapted(pair[0]) != _is_adapted(pair[1]):
         return False
+    dropped = [each for each in pair if isinstance(each, Checkpoint) and each.dropped]
+    if dropped:
+        hashes = [each.kept_hashes() for each in dropped]
+        hashes += [tensor_hashes(_tensors(each)) for each in pair if each not in dropped]
+        fewer, more = sorted(hashes, key=len)  # some formats store buffers too
+        return bool(fewer) and fewer <= more
     ours, theirs = map(_tensors, pair)
     if not same_tensors(ours, theirs, lambda: [_tensors(each, loaded=True) for each in pair]):
         return False
@@ -165,10 +173,26 @@ class _Runnable:
         cached = self.checkpoint and self.options.cache
         return CacheFolder(cache_root() / self._home / name, optional) if cached else None
 
-    @contextmanager
-    def running(self) -> Iterator["Network"]:
-        "The network, loaded on first use and ready for forward passes."
+    @property
+    def uses_mps(self) -> bool:
+        "Do its states come from a Mac's GPU? Those are cached apart from all others."
+        return self.checkpoint is not None and self.options.device == "mps"
+
+    def states_folder(self) -> CacheFolder | None:
+        "The cache folder of its states."
+        return self.cache_folder(f"states-{self.precision}" + "-mps" * self.uses_mps)
+
+    def _loaded(self, checkpoint: Checkpoint, device: str) -> "Network":
         from pga_nbdev.models.loading import load_or_reuse
+
+        if self.options.cache:
+            with suppress(PGAError):  # the name is only for the listing
+                remember_name(self._home, self.label)
+        return load_or_reuse(checkpoint, self.precision, device, self.fast_products)
+
+    @contextmanager
+    def running(self, on_mps: bool = False) -> Iterator["Network"]:
+        "The network, loaded on first use. Under `mps` it is on the CPU, unless `on_mps`."
         from pga_nbdev.models.network import Network, evaluating
 
         if isinstance(self._weights, _Live):
@@ -177,14 +201,14 @@ class _Runnable:
                 self._weights.check_unchanged(self._network)
                 yield self._network
             return
-        if self._network is None:
-            if self.options.cache:
-                with suppress(PGAError):  # the name is only for the listing
-                    remember_name(self._home, self.label)
-            how = (self.precision, self.options.device, self.fast_products)
-            self._network = load_or_reuse(self._weights, *how)
-        with evaluating(self._network.stack.owner):
-            yield self._network
+        if on_mps:
+            self.unload()
+            network = self._loaded(self._weights, "mps")
+        else:
+            device = torch_device(self.options.device)
+            network = self._network = self._network or self._loaded(self._weights, device)
+        with evaluating(network.stack.owner):
+            yield network
         check_not_overwritten(self._weights)
 
     def unload(self) -> None:

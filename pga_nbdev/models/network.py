@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from ..core.arrays import Array
 from ..core.errors import PGAError, first_line, note
+from ..core.machine import core_count
 from ..core.precision import full_precision
 from pga_nbdev.models.guard import (
     check_cache,
@@ -36,11 +37,16 @@ from .stack import Stack, at_ends, pooling
 def evaluating(model: nn.Module) -> Iterator[None]:
     "Run `model` in evaluation mode at full precision and with no gradients, then restore it."
     modes = [(module, module.training) for module in model.modules()]
+    threads = torch.get_num_threads()
     try:
         model.eval()
+        if threads > core_count():  # in a container, torch counts the host's cores
+            torch.set_num_threads(core_count())
         with full_precision(), torch.no_grad():
             yield
     finally:
+        if threads != torch.get_num_threads():
+            torch.set_num_threads(threads)
         for module, mode in modes:
             module.training = mode
 

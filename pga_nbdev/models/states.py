@@ -102,6 +102,8 @@ def _cautions(model: Model) -> Iterator[str]:
     "What a reader of this model's results should know."
     if model.tied:
         yield "The input and output embeddings are tied, which can inflate the z of early layers."
+    if model.uses_mps:
+        yield "The states come from MPS. Three contexts of each run were checked against the CPU."
     if model.tokenizer_name is not None:
         ends = np.ravel(getattr(model.config, "eos_token_id", None) or 0).tolist()
         if model.tokenizer.eos_token_id not in (None, *ends):

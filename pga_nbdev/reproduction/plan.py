@@ -153,10 +153,13 @@ class Shape:
         return self.depth * self.block + self.ends
 
     @property
+    def stored_in_half(self) -> bool:
+        return str(self.config.get("dtype") or self.config.get("torch_dtype")).endswith("16")
+
+    @property
     def stored_bytes(self) -> int:
         "The size of its weight files."
-        dtype = str(self.config.get("dtype") or self.config.get("torch_dtype"))
-        return self.parameters * (2 if dtype.endswith("16") else 4)
+        return self.parameters * (2 if self.stored_in_half else 4)
 
 # %% ../../nbs/reproduction/08_plan.ipynb #db62489b
 def read_shape(config: Mapping[str, Any]) -> Shape | None:

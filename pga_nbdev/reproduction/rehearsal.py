@@ -26,7 +26,7 @@ from tokenizers import ByteLevelBPETokenizer
 from ..core.errors import PGAError, first_line, note, require
 from ..core.files import writing_to
 from ..core.hub import cache_home
-from ..core.machine import describe_device, is_out_of_memory, torch_device
+from ..core.machine import describe_device, is_exclusive, is_out_of_memory, torch_device
 from ..method.nulls import null_bases
 from ..method.score import score_layers
 from ..models.cache import CacheFolder
@@ -145,17 +145,19 @@ def _tokenising(watch: Stopwatch, needs: Sequence[Need]) -> float:
     return 7 * a_character * sum(tokens)
 
 
-def _kernel_start(watch: Stopwatch, folder: Path, device: str) -> float:
+def _kernel_start(watch: Stopwatch, device: str) -> float:
+    "The seconds until a notebook's kernel is at work on the device."
     nbformat = require("nbformat", "paper")
-    code = "import pga_nbdev.paper.scale, pga_nbdev.core.machine as devices\n"
-    cell = nbformat.v4.new_code_cell(code + f"devices.describe_device({device!r})")
+    takes_gpu = f", torch\ntorch.ones(1, device={device!r})" * (device != "cpu")
+    cell = nbformat.v4.new_code_cell("import pga_nbdev.paper.scale" + takes_gpu)
     kernel = {"name": "python3", "display_name": "python3", "language": "python"}
     notebook = nbformat.v4.new_notebook(cells=[cell], metadata={"kernelspec": kernel})
-    nbformat.write(notebook, path := folder / "start.ipynb")
-    start = watch.clock()
-    if problem := run_notebook(path, path, {}):
-        raise PGAError(f"A notebook cannot be run here. {problem}")
-    return watch.clock() - start
+    with _scratch() as folder:
+        nbformat.write(notebook, path := folder / "start.ipynb")
+        start = watch.clock()
+        if problem := run_notebook(path, path, {}):
+            raise PGAError(f"A notebook cannot be run on {device}. {problem}")
+        return watch.clock() - start
 
 # %% ../../nbs/reproduction/14_rehearsal.ipynb #16308f96
 def _synthetic_training(watch: Stopwatch, job: Job) -> float:
@@ -180,7 +182,7 @@ def _recipe_training(watch: Stopwatch, job: Job, shape: Shape) -> float:
 @contextmanager
 def _watching_memory(device: str) -> Iterator[list[int]]:
     "Gives a list that will hold the peak of this block, in bytes."
-    if device != "cpu":
+    if device.startswith("cuda"):
         torch.cuda.reset_peak_memory_stats(device)
         yield (peak := [0])
         peak[0] = torch.cuda.max_memory_allocated(device)
@@ -241,7 +243,7 @@ def rehearse_passes(
             times = ModelTimes(watch, shape, blocks, folder, options)
             states = times.states(64, 4)
             found.seconds[job.name] = _model_seconds(needs, times)
-        found.errors.append(_check_scores(states, found.device))
+        found.errors.append(_check_scores(states, torch_device(found.device)))
         if (family := (shape.config["model_type"], options.precision)) not in found.checked:
             found.checked.add(family)
             _check_states(states, folder)
@@ -265,7 +267,7 @@ def _failure(error: Exception) -> str:
         return "It does not fit in the device's memory. Try --precision bfloat16."
     return first_line(error)
 
-# %% ../../nbs/reproduction/14_rehearsal.ipynb #34b9790f
+# %% ../../nbs/reproduction/14_rehearsal.ipynb #ccb8de9c
 def rehearse(
     settings: Settings, only: Sequence[str] = (), watch: Stopwatch | None = None
 ) -> Rehearsal:
@@ -276,18 +278,21 @@ def rehearse(
     jobs = [(one, job) for one in experiments for job in one.jobs(settings)]
     _ = [job.options for _, job in jobs]
     needs = model_work(experiments, settings)
-    found = Rehearsal(torch_device(settings.get("device")))
+    device = torch_device(asked := settings.get("device"))
+    found = Rehearsal("mps" if asked == "mps" else device)
     note(f"Device: {describe_device(found.device)}")
     shared: Any = Counter({"tokenising": _tokenising(watch, needs)})
     with _scratch() as scratch:
         rate = _reading_rate(watch, scratch)
-        shared["kernel start-up"] = len(notebooks) * _kernel_start(watch, scratch, found.device)
+    if exclusive := is_exclusive(device):
+        steps = len(notebooks) + len(work_by_model(needs))
+        shared["kernel start-up"] = steps * _kernel_start(watch, device)
     for shape, own in _shaped_models(needs, found):
         note(f"Rehearsing {(name := own[0].owner.name)}")
         its = [(one, job) for one, job in jobs if one.work and job.members[0].name == name]
         try:
             rehearse_passes(own, shape, watch, found)
-            found.seconds[name] += _experiment_seconds(its, shape, watch, found.device, rate)
+            found.seconds[name] += _experiment_seconds(its, shape, watch, device, rate)
         except (PGAError, RuntimeError, MemoryError) as error:
             found.seconds.pop(name, None)
             found.failures.append(f"{name}: {_failure(error)}")
@@ -295,6 +300,8 @@ def rehearse(
             shared["training"] += _recipe_training(watch, own[0].owner, shape)
     for job in (job for one, job in jobs if one.name == "synthetic"):
         shared["training"] += _synthetic_training(watch, job)
+    if not exclusive:
+        shared["kernel start-up"] = len(notebooks) * _kernel_start(watch, device)
     found.seconds["(shared)"] = shared
     return found
 
@@ -318,7 +325,7 @@ def describe_rehearsal(found: Rehearsal, profile: str) -> str:
         "\nBy kind: " + ", ".join(f"{kind} {duration(time)}" for kind, time in kinds.items()) + ".",
     ]
     if found.errors:
-        kernel = "The GPU's kernel, run on the CPU," if found.device == "cpu" else found.device
+        kernel = "The GPU's kernel, run on the CPU," if "cuda" not in found.device else found.device
         lines.append(f"{kernel} gives the CPU's rho within {max(found.errors):.0e}.")
     lines += [f"Not rehearsed, as its shape is not known here: {name}" for name in found.unknown]
     lines += [f"Failed: {failure}" for failure in found.failures]

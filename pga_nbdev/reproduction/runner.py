@@ -19,7 +19,7 @@ from ..core.files import check_writable
 from ..core.hub import Answers, answering, unless_refused
 from ..core.machine import core_count, describe_device, why_no_gpu
 from . import fetch as fetching
-from .executors import Step, check_executor, run_notebook, run_round
+from .executors import Step, choose_executor, run_notebook, run_round
 from .gallery import write_gallery
 from .jobs import Job, Need
 from pga_nbdev.reproduction.plan import (
@@ -66,7 +66,6 @@ def _check_folder(folder: Path) -> None:
 
 def _checked(settings: Settings, executor: str, folder: Path) -> Settings:
     "Refuse a run that cannot finish here. Gives the settings for its steps."
-    check_executor(executor)
     _check_folder(folder)
     require("papermill", "paper")
     if executor == "slurm":
@@ -212,6 +211,7 @@ def reproduce(
     experiments = experiments_of(notebooks)
     jobs = _jobs_of(experiments, settings)
     if not (dry_run or fetch):
+        executor = choose_executor(executor, settings.get("device"))
         settings = _checked(settings, executor, folder)
     planning = _on_device(settings, "cpu")  # this may be a login node
     together = len(jobs) * 2 if fetch or executor == "slurm" else 2

@@ -96,15 +96,16 @@ def _fill(weight: torch.Tensor, noise: torch.Tensor) -> None:
 @torch.no_grad()
 def write_stand_in(shape: Shape, blocks: int, folder: Path) -> None:
     "Save a model of this shape, with so many blocks of random weights."
+    dtype = torch.float16 if shape.stored_in_half else torch.float32
     noise = 0.02 * torch.randn(1_000_003, generator=torch.Generator().manual_seed(0))
     try:
         with quiet_transformers(), torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(_config(shape, blocks), dtype=torch.float16)
+            model = AutoModelForCausalLM.from_config(_config(shape, blocks), dtype=dtype)
     except Exception as error:  # each configuration class validates in its own way
         raise PGAError(f"Cannot build a stand-in: {first_line(error)}") from error
     model.to_empty(device="cpu").tie_weights()
     for seed, (name, weight) in enumerate(model.named_parameters()):
-        _fill(weight, noise.roll(seed * 7919).half())
+        _fill(weight, noise.roll(seed * 7919).to(dtype))
         if weight.ndim == 1 and name.endswith("weight"):  # a norm's gain
             weight += 1
     with quiet_transformers(), writing_to(folder):
