@@ -67,24 +67,26 @@ def per_model(
     return pd.DataFrame([{**group.iloc[0][about], **summarise(group)} for _, group in groups])
 
 
+def _names(rows: pd.DataFrame) -> str:
+    return listing(dict.fromkeys(one for model in rows.model for one in model.split("+")))
+
+
 def describe_sample(rows: pd.DataFrame) -> str:
-    "A figure's footer: the texts, n and precision, by model where they differ."
+    "A figure's footer: the contexts and the precision, by model where they differ."
     if "precision" not in rows or rows.precision.isna().all():
         return ""
-    groups = rows.groupby(SAMPLE, sort=False)
-    shared = len(groups) > 1 and len(rows.groupby(["texts", "n"])) == 1
-    parts: list[str] = []
-    for (n, tokens, precision, texts), group in groups:
-        source = f"{texts}, n = {n:,.0f}"
-        said = f"up to {tokens:.0f} tokens, {precision}"
-        names = listing(dict.fromkeys(one for model in group.model for one in model.split("+")))
-        if shared:
-            parts += [f"{source}."] * (not parts) + [f"{names}: {said}."]
-        else:
-            parts.append(f"{names}: " * (len(groups) > 1) + f"{source}, {said}.")
-    if rows.n.nunique() > 1 and "z" in rows:
-        parts.append("z grows with n.")
-    return " ".join(parts)
+    samples = rows.groupby(["n", "max_tokens", "texts"], sort=False)
+    parts = []
+    for (n, tokens, texts), group in samples:
+        source = "OpenWebText" if Path(texts).stem == "openwebtext" else texts
+        read = f"{n:,.0f} contexts of up to {tokens:.0f} tokens from {source}."
+        parts.append(f"{_names(group)} read {read}" if len(samples) > 1 else f"Measured on {read}")
+    reduced = rows[rows.precision.notna() & (rows.precision != "float32")]
+    for precision, group in reduced.groupby("precision"):
+        parts.append(f"{_names(group)} ran in {precision.replace('mixed', 'mixed precision')}.")
+    if (rows.precision == "float32").any():
+        parts.append("The rest ran in float32." if len(reduced) else "The precision is float32.")
+    return " ".join(parts) + " z grows with n." * (rows.n.nunique() > 1 and "z" in rows)
 
 # %% ../../nbs/reproduction/06_article.ipynb #db05c183
 def plot_by_depth(ax: Any, rows: pd.DataFrame, column: str, label: str, **style: Any) -> None:

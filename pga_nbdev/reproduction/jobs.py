@@ -88,7 +88,10 @@ class JobSettings:
         words = {"precision": self.get("precision"), "device": self.get("device")}
         if words["precision"] == "auto":
             words["precision"] = "mixed" if cpu_has_bfloat16() else "float32"
-        return Options.of({key: self.number(key) for key in keys} | words)
+        numbers = {key: self.number(key) for key in keys}
+        if self.get("sample") == "common":  # whose texts all reach max_tokens
+            numbers["min_tokens"] = min(numbers["min_tokens"], numbers["max_tokens"])
+        return Options.of(numbers | words)
 
     @property
     def source(self) -> str:
@@ -157,7 +160,7 @@ def _read_csv(path: Path) -> Iterator[tuple[str, str]]:
     except csv.Error as error:
         raise PGAError(f"Cannot read {path}: {error}") from error
     except PGAError as error:
-        if "--encoding" in str(error):  # which `pga reproduce` does not have
+        if "--encoding" in error.args[0]:  # which `pga reproduce` does not have
             raise PGAError(f"{path} is not UTF-8. Save it as UTF-8, and run again.") from error
         raise
     for number, row in enumerate(rows, 1):
@@ -294,8 +297,7 @@ class Job(JobSettings):
             n = len(texts)
         elif kind == "long" or self.get("sample") == "common":
             count = -(-n // self.options.per_text)
-            words = max(self.options.min_tokens, self.options.max_tokens)
-            texts = long_texts(self.get("texts"), count, words)
+            texts = long_texts(self.get("texts"), count, self.options.max_tokens)
         models = [member.model for member in self.members]
         models[0] = models[0].with_options(replace(models[0].options, n=n))
         found = contexts_for(models, texts, matching=True)
@@ -412,7 +414,8 @@ class Need:
         options = self.job.options
         lengths = f"{options.min_tokens}-{options.max_tokens}"
         words = [f"{options.n} × {lengths} tokens of {self.job.source}"]
-        words += [self.work.contexts] * (self.work.contexts in ("long", "shuffled"))
+        words += ["long"] * (self.job.get("sample") == "common")
+        words += ["shuffled"] * (self.work.contexts == "shuffled")
         words += [f"{options.per_text} a text"] * (options.per_text > 1)
         others = [member for member in self.job.members if member.label != self.owner.label]
         words += [f"cut to match {other.label}" for other in others]
