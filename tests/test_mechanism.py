@@ -9,6 +9,7 @@ from scipy import stats
 
 import pga_nbdev as pga
 from pga_nbdev.analyses.ablate import rotation_edits
+from pga_nbdev.method.nulls import null_bases
 from pga_nbdev.models import gradients
 
 rng = np.random.default_rng(0)
@@ -284,12 +285,68 @@ def test_ablation_against_plain_hooks(family, layer):
     )
 
 
+@pytest.mark.parametrize(("family", "layer"), [("gpt_neox", 1), ("llama", 2), ("llama", 3)])
+def test_a_band_with_the_norm_held_and_several_draws_against_hooks(family, layer):
+    model = tiny_model(family).requires_grad_(False)
+    norm = model.gpt_neox.final_layer_norm if family == "gpt_neox" else model.model.norm
+    states = pga.extract(model, IDS, **TOKENS)
+    table = pga.ablate(states, layer=layer, band="bottom", n_bands=4, hold_norm=True, draws=3)
+
+    def centring(x):
+        return x - x.mean(-1, keepdims=True) * (family == "gpt_neox")
+
+    def kl(edits):
+        found = []
+        for context, edit, plain in zip(IDS, edits, states.prenorm, strict=True):
+            scale = float(np.sqrt((centring(plain) ** 2).mean() + states.head.eps))
+            step = torch.zeros(len(context), 32)
+            step[-1] = torch.tensor(edit)
+
+            def hold(_, given, __, scale=scale):
+                return centring(given[0]) / scale * norm.weight + getattr(norm, "bias", 0)
+
+            before = model(torch.tensor([context])).logits[0, -1].softmax(0)
+            entered = [*blocks_of(model), norm][layer]
+            add = entered.register_forward_pre_hook(lambda _, x, step=step: (x[0] + step, *x[1:]))
+            with add, norm.register_forward_hook(hold):
+                after = model(torch.tensor([context])).logits[0, -1].softmax(0)
+            found.append(stats.entropy(before.double(), after.double()))
+        return np.mean(found)
+
+    rows = states.unembedding - states.unembedding.mean(0)
+    bottom = np.linalg.svd(centring(rows * states.head.gain)).Vh[-8:].T
+    stream = [*states.hidden[:-1], states.prenorm][layer]
+    given, *random = (
+        (stream.mean(0) - stream) @ basis @ basis.T for basis in (bottom, *null_bases(32, 8, 3))
+    )
+    length = np.linalg.norm(given, axis=1, keepdims=True)
+    scaled = [edit * length / np.linalg.norm(edit, axis=1, keepdims=True) for edit in random]
+    wanted = [kl(given), np.mean(list(map(kl, random))), np.mean(list(map(kl, scaled)))]
+    assert table.kl[:3].tolist() == pytest.approx(wanted, rel=0.01)
+    free = pga.ablate(states, layer=layer, band=4, n_bands=4, draws=1)
+    assert free.kl[0] != pytest.approx(wanted[0], rel=0.02)
+
+
+def test_a_control_that_cannot_be_built_is_left_out(caplog):
+    table = pga.ablate(tiny_model(), IDS, layer=1, components="1-20", **TOKENS)
+    assert table.arm.tolist() == ["given", "random", "random, equal norm"]
+    assert table.notna().all().all() and "'next components' is left out" in caplog.text
+
+
+@pytest.mark.parametrize("family", ["gpt_neox", "bloom"])
+def test_contexts_of_one_text_share_a_patched_pass(family):
+    states = pga.extract(tiny_model(family), IDS[:6], n=18, per_text=3, **TOKENS)
+    apart = states.select(np.arange(18).reshape(6, 3).T.ravel())  # no two neighbours share a text
+    shared, alone = (pga.ablate(one, layer=1, band="top", draws=1) for one in (states, apart))
+    assert np.allclose(shared.drop(columns="arm"), alone.drop(columns="arm"), rtol=1e-3, atol=1e-6)
+
+
 def test_a_rotation_keeps_the_score_and_moves_it_into_the_readout():
     stream, readout = rng.normal(size=(30, 12)), np.eye(12)[:, :3]
     v = np.linalg.qr(rng.normal(size=(12, 1))).Q
     score = (stream - stream.mean(0)) @ v
     inside, outside = (
-        edit + score @ v.T for edit in rotation_edits(stream, v, readout, 0).values()
+        edit[0] + score @ v.T for edit in rotation_edits(stream, v, readout, 0, 1).values()
     )
     assert np.allclose(inside[:, :3], score @ v[:3].T / np.linalg.norm(v[:3])) and np.allclose(
         inside[:, 3:], 0
@@ -321,7 +378,12 @@ def test_ablate_on_the_command_line_and_from_the_cache(folder, pga_command, tmp_
         ({}, "either components"),
         ({"components": 1, "basis": np.ones(32)}, "either components"),
         ({"components": "0-1"}, "numbers from 1"),
-        ({"components": "20-30"}, "takes 41 directions"),
+        ({"components": "20-33"}, "no component 33"),
+        ({"components": 1, "band": 1}, "either components"),
+        ({"band": 21}, "no band 21"),
+        ({"band": "middle"}, "band must be"),
+        ({"band": "bottom", "n_bands": 40}, "cannot be cut"),
+        ({"components": 1, "draws": 0}, "draws must be"),
         ({"components": 1, "layer": 4}, "no layer 4"),
         ({"components": 1, "layer": -1}, "layer must be"),
         ({"basis": np.ones((2, 32))}, "transposed"),

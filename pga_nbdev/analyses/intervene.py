@@ -9,7 +9,8 @@ __all__ = ['Score', 'patch_each', 'standard_error', 'displacement_steps', 'Inter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -29,40 +30,62 @@ from ..studies.readouts import Readout
 from ..studies.sample import Given, Sample, open_sample
 from ..texts.sources import Texts
 
+if TYPE_CHECKING:
+    from pga_nbdev.models.network import Network
+
 # %% ../../nbs/analyses/08_intervene.ipynb #ac7ee1d4
 Score = Callable[[int, Array], Rows]  # from a context's number and its patches' log probabilities
+
+
+def _sharing(ids: list[list[int]], rows: list[int], network: "Network") -> list[list[int]]:
+    "The rows that each pass serves: contexts that are each a prefix of the next."
+    passes = [rows[:1]]
+    for before, row in pairwise(rows):
+        if ids[row][: len(ids[before])] != ids[before]:
+            passes.append([])
+        passes[-1].append(row)
+    if len(passes) < len(rows):
+        network.prepare(ids)
+    return passes if network.batching == "padded" else [[row] for row in rows]
 
 
 def patch_each(
     states: States,
     key: tuple[Any, ...],
-    layers: Array | None,
+    layers: Array,
     patches: Callable[[int], Array],
     score: Score,
     count: int | None = None,
+    norm: Callable[[Array], Array] | None = None,
 ) -> Rows:
     """The `score` of every context, or of the first `count`, with `patches(i)` put in at `layers`.
 
-    With no `layers`, the patches are final states, and the model is not needed.
+    A `norm` takes the final norm's place, on the streams (contexts, patches, d) that would enter
+    it. Patches at layer L are then such streams too. If all are at L, the model is not needed.
     """
     ids = states.contexts.ids
 
     def compute(missing: list[int]) -> Iterator[tuple[list[int], Rows]]:
         with ExitStack() as stack:
-            if layers is not None:
+            if runs := (layers < len(states.hidden) - 1).any():
                 from pga_nbdev.models.patching import patcher
 
+                network = stack.enter_context(states.running())
                 tolerance = 2e-3 if states.origin.precision == "float32" else 3e-2
-                patch = patcher(stack.enter_context(states.running()), max(ids, key=len), tolerance)
+                patch = patcher(network, max(ids, key=len), tolerance)
+
+            def finished(rows: list[int]) -> Array:
+                ends = np.repeat([len(ids[i]) for i in rows], len(layers))
+                given = (np.tile(layers, len(rows)), np.concatenate(list(map(patches, rows))))
+                return patch(ids[rows[-1]], *given, ends, normed=norm is None)
+
             bar = stack.enter_context(progress_bar(len(missing), "Patching", "context"))
             for start in range(0, len(missing), 16):
                 some = missing[start : start + 16]
-                finals = [
-                    patches(i) if layers is None else patch(ids[i], layers, patches(i))
-                    for i in some
-                ]
+                found = map(finished, _sharing(ids, some, network)) if runs else map(patches, some)
+                finals = np.concatenate(list(found)).reshape(len(some), len(layers), -1)
                 bar.update(len(some))
-                yield some, _scored(states, some, np.stack(finals), score)
+                yield some, _scored(states, some, norm(finals) if norm else finals, score)
 
     return states.derived_rows("interventions", key, count or len(ids), compute)
 

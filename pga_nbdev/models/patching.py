@@ -22,8 +22,11 @@ from ..core.errors import PGAError, note
 from .network import Network
 
 # %% ../../nbs/models/09_patching.ipynb #46108e88
-def _finish(network: Network, layers: Array, states: Array, tokens: Tensor, **inputs: Any) -> Array:
+def _finish(
+    network: Network, layers: Array, states: Array, normed: bool, tokens: Tensor, **inputs: Any
+) -> Array:
     "Run the model with the i-th of the last len(layers) positions set to states[i] at layers[i]."
+    depth, prenorm = network.stack.depth, []
 
     def patch(layer: int, hidden: Tensor) -> Tensor:
         rows = np.flatnonzero(layers == layer)
@@ -31,36 +34,49 @@ def _finish(network: Network, layers: Array, states: Array, tokens: Tensor, **in
         hidden[0, (rows - len(layers)).tolist()] = torch.as_tensor(states[rows]).to(hidden)
         return hidden
 
-    depth = network.stack.depth
-    # Layer L's states have been through the norm, so they are set last.
-    inner = set(layers.tolist()) - {depth}
-    last, _ = network.stack.run(
-        tokens, lambda at, hidden: patch(at, hidden) if at in inner else None, **inputs
-    )
-    return np.asarray(patch(depth, last)[0, -len(layers) :].float().cpu().numpy())
+    def visit(layer: int, hidden: Tensor) -> Tensor | None:
+        if layer == depth:
+            prenorm.append(patch(depth, hidden))
+        return patch(layer, hidden) if layer < depth and layer in layers else None
+
+    last, _ = network.stack.run(tokens, visit, **inputs)
+    final = patch(depth, last) if normed else prenorm[0]
+    return np.asarray(final[0, -len(layers) :].float().cpu().numpy())
 
 
-def patch_one_by_one(network: Network, ids: Sequence[int], layers: Array, states: Array) -> Array:
-    "The final, normed states (patches, d) with the last position set to each state at its layer."
+def patch_one_by_one(
+    network: Network,
+    ids: Sequence[int],
+    layers: Array,
+    states: Array,
+    ends: Array | None = None,
+    normed: bool = True,
+) -> Array:
+    "The final states (patches, d) with the last position set to each state at its layer."
     tokens = torch.tensor([ids], device=network.device)
-    return np.concatenate(
-        [_finish(network, layers[[i]], states[[i]], tokens) for i in range(len(layers))]
-    )
+    ends = np.full(len(layers), len(ids)) if ends is None else ends
+    each = enumerate(tokens[:, :end] for end in ends)
+    return np.concatenate([_finish(network, layers[[i]], states[[i]], normed, t) for i, t in each])
 
 # %% ../../nbs/models/09_patching.ipynb #6741ef29
-def _one_pass(network: Network, ids: Sequence[int], layers: Array, states: Array) -> Array:
+def _one_pass(
+    network: Network, ids: Sequence[int], layers: Array, states: Array, ends: Array, normed: bool
+) -> Array:
     "The same as `patch_one_by_one`, for a model that obeys our mask and position ids."
     prefix = len(ids) - 1
     dtype = network.model.dtype
     places = torch.arange(prefix + len(layers), device=network.device)
-    positions = places.clamp(max=prefix)
-    sees = (positions[:, None] > positions) | (places[:, None] == places)
+    positions = torch.tensor([*range(prefix), *(ends - 1).tolist()], device=network.device)
+    sees = (positions[:, None] > places) | (places[:, None] == places)
     mask = torch.zeros_like(sees, dtype=dtype).masked_fill(~sees, torch.finfo(dtype).min)
     tokens = torch.tensor(ids, device=network.device)[positions]
     inputs = {"position_ids": positions[None], "attention_mask": mask[None, None]}
-    return _finish(network, layers, states, tokens[None], **inputs)
+    return _finish(network, layers, states, normed, tokens[None], **inputs)
 
 # %% ../../nbs/models/09_patching.ipynb #40995ff7
+_MOST_COPIES = 256  # a pass's attention grows with the square of their number
+
+
 def _window(config: Any) -> int:
     "The fewest tokens that any of the model's attention layers declares that it reaches."
     sizes = [
@@ -76,34 +92,45 @@ def _close(found: Array, wanted: Array, tolerance: float) -> bool:
 
 
 def patch_together(
-    network: Network, ids: Sequence[int], layers: Array, states: Array, tolerance: float = 2e-3
+    network: Network,
+    ids: Sequence[int],
+    layers: Array,
+    states: Array,
+    ends: Array | None = None,
+    normed: bool = True,
+    tolerance: float = 2e-3,
 ) -> Array:
     "The same as `patch_one_by_one`, in as few passes as the model's attention reaches across."
-    room = _window(network.config) - len(ids) - 1
+    room = min(_window(network.config) - len(ids) - 1, _MOST_COPIES)
     if room < 1:
-        return patch_one_by_one(network, ids, layers, states)
+        return patch_one_by_one(network, ids, layers, states, ends, normed)
+    each_end = np.full(len(layers), len(ids)) if ends is None else ends
 
     def finals(some: slice) -> Array:
         with suppress(PGAError):  # the copies can also run past the model's last position
             unpatched = np.pad(layers[some], 1, constant_values=-1)  # no layer is -1
-            found = _one_pass(network, ids, unpatched, np.pad(states[some], ((1, 1), (0, 0))))
+            padded = np.pad(states[some], ((1, 1), (0, 0)))
+            lengths = np.pad(each_end[some], 1, constant_values=len(ids))
+            found = _one_pass(network, ids, unpatched, padded, lengths, normed)
             if _close(found[-1], found[0], tolerance):
                 return found[1:-1]
-        return patch_one_by_one(network, ids, layers[some], states[some])
+        return patch_one_by_one(network, ids, layers[some], states[some], each_end[some], normed)
 
     return np.concatenate([finals(slice(at, at + room)) for at in range(0, len(layers), room)])
 
 # %% ../../nbs/models/09_patching.ipynb #46c0bc88
 def patcher(
     network: Network, longest: Sequence[int], tolerance: float = 2e-3
-) -> Callable[[Sequence[int], Array, Array], Array]:
+) -> Callable[..., Array]:
     "The quickest way of patching that is right for this model."
     hidden = network.states([longest])[0][:, 0]
     # The last copy is unchanged, and comes after seven that it must not see.
     states = np.stack([np.roll(hidden[0], 1)] * 7 + [hidden[0]])
     with suppress(RuntimeError, ValueError, TypeError, IndexError):
-        found = _one_pass(network, longest, np.zeros(8, int), states)[-1]
-        if _close(found, hidden[-1], tolerance) and not network.alone:
+        found = _one_pass(
+            network, longest, np.zeros(8, int), states, np.full(8, len(longest)), True
+        )
+        if _close(found[-1], hidden[-1], tolerance) and not network.alone:
             return partial(patch_together, network, tolerance=tolerance)
     note("This model cannot share a prefix between patches, so each takes a whole forward pass.")
     return partial(patch_one_by_one, network)
