@@ -9,12 +9,13 @@ import weakref
 
 import numpy as np
 import pandas as pd
+import peft
 import pytest
 import torch
 from helpers import FLAGS, SMALL, passages, save_model, tiny_model, tiny_tokenizer
 from pandas.testing import assert_frame_equal
 from stand_in_hub import stand_in_hub
-from transformers import Trainer, TrainerCallback, TrainingArguments
+from transformers import AutoModelForCausalLM, Trainer, TrainerCallback, TrainingArguments
 
 import pga_nbdev as pga
 from pga_nbdev.models import loading
@@ -324,3 +325,33 @@ def test_every_valid_history_is_drawn_alike(kind, monkeypatch):
 def test_what_is_no_history_is_refused(history):
     with pytest.raises(pga.PGAError):
         pga.plot_history(history)
+
+
+def test_the_change_from_the_first_step_is_drawn():
+    table = pd.DataFrame({"step": [5, 5, 5, 9, 9], "layer": [0, 1, 2, 0, 2]})
+    table = table.assign(z=[10.0, 20, 30, 9, 34], z_robust=[1.0, 2, 3, 1.5, 1])
+    cells, dots = pga.Track(table).plot(change=True).collections
+    np.testing.assert_array_equal(cells.get_array().filled(np.nan), [[0, 4], [0, np.nan], [0, -1]])
+    assert dots.get_array().tolist() == [0, 0, 0, 0.5, -2]
+    assert cells.get_clim() == dots.get_clim() == (-4, 4)
+
+
+def test_an_adapters_run_starts_from_its_base(tmp_path):
+    save_model(base := tmp_path / "base")
+    settings = peft.LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False)
+    adapted = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(base), settings)
+    adapted.save_pretrained(tmp_path / "run" / "checkpoint-10")
+    found = pga.track(tmp_path / "run", **SMALL)
+    z = found.table.groupby("step").z.apply(list)
+    assert list(z.index) == [0, 10] and z[0] == pga.measure(base, **SMALL).table.z.tolist() != z[10]
+    assert f"Step 0 is {base}" in found.notes[0]
+    adapted.save_pretrained(tmp_path / "run" / "checkpoint-0")
+    assert pga.track(tmp_path / "run", **SMALL).table.query("step == 0").z.tolist() == z[10]
+
+
+def test_intervals_are_printed_under_their_scores(run):
+    found = pga.track(run, revisions="checkpoint-5", bootstrap=10, **SMALL)
+    rows = [line.split() for line in str(found).splitlines() if " z" in line[:18]]
+    printed = {row[1]: row[2:] for row in rows if row[0] == "5"}
+    assert list(printed)[:4] == ["z", "z_low", "z_high", "z_robust"] and len(printed) == 6
+    assert printed["z_high"] == [f"{z:+z.1f}" for z in found.table.z_high]

@@ -7,7 +7,8 @@ format:
     # Markdown as GitHub and Jupyter read it: no citations at an @, and no dash for a --flag.
     from: markdown+gfm_auto_identifiers+lists_without_preceding_blankline-citations-smart-implicit_figures-fancy_lists
     theme: [cosmo, theme.scss]
-    filters: [tables.lua]
+    filters: [layout.lua]
+    include-after-body: site.html
     tbl-colwidths: false
     toc: true
     toc-depth: 2

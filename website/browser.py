@@ -1,6 +1,7 @@
 """Open pages in a browser, at a desktop's width and a phone's, and report what looks wrong."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,6 +38,35 @@ def find_browser() -> str | None:
     """The program that CHROMIUM names, or else Chrome or Chromium on PATH."""
     names = [os.environ["CHROMIUM"]] if "CHROMIUM" in os.environ else BROWSERS
     return next(filter(None, map(shutil.which, names)), None)
+
+
+# What someone types into the search, and the page of the first answer.
+SEARCHES = {
+    "csv": "docs/texts.html",
+    "--per-text": "reference/commands.html",
+    "--bootstrap": "reference/commands.html",
+    "cache": "docs/|reference/",
+}
+
+
+def use_faults(site: Path, program: str) -> list[str]:
+    """Search the site, and open its sidebar by keyboard."""
+    faults = []
+    with served(site) as address, sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=program).new_page()
+        for query, wanted in SEARCHES.items():
+            tab.goto(address + "index.html")
+            tab.locator("#quarto-search input").fill(query)
+            first = tab.locator("a.search-result-link").first.get_attribute("href") or ""
+            if not re.search(wanted, first):
+                faults.append(f"a search for {query} gives {first} first, and not {wanted}")
+        tab.goto(address + "index.html")
+        tab.locator("#quarto-sidebar a[href*=tour]").focus()
+        for key in ("Tab", "Enter"):
+            tab.keyboard.press(key)
+        if tab.evaluate("document.activeElement.ariaExpanded") != "true":
+            faults.append("the sidebar does not open by keyboard")
+    return faults
 
 
 def browser_faults(site: Path, pages: list[Path], program: str) -> list[str]:

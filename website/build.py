@@ -4,6 +4,7 @@ Every page is written to _proc as plain Markdown, so Quarto has nothing that it 
 With words, only the pages whose path contains one of them are rendered, and the rest is kept.
 """
 
+import json
 import posixpath
 import re
 import shutil
@@ -17,7 +18,7 @@ import yaml
 from . import OUT, ROOT, STAGE
 from .home import home_page
 from .pages import Page, markdown_page, notebook_page
-from .reference import command_page, python_page
+from .reference import command_page, flag_entries, python_page
 
 HERE = Path(__file__).parent
 # The sidebar's sections, by folder. Any other folder of nbs/ joins the library under its own name.
@@ -130,14 +131,16 @@ def main(*words: str) -> None:
     settings["project"]["render"] = chosen
     settings["website"]["sidebar"]["contents"] = sidebar(pages, chosen)
     (STAGE / "_quarto.yml").write_text(yaml.safe_dump(settings), "utf-8")
-    for name in ("theme.scss", "tables.lua"):
+    for name in ("theme.scss", "layout.lua", "site.html"):
         shutil.copy(HERE / name, STAGE)
     subprocess.run([quarto, "render", STAGE], check=True)
     for name in files:
         (STAGE / "_site" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(STAGE / name, STAGE / "_site" / name)
-    if words:  # the search keeps the index of the last whole build
-        (STAGE / "_site/search.json").unlink()
+    index = STAGE / "_site/search.json"
+    index.write_text(json.dumps(json.loads(index.read_bytes()) + flag_entries()), "utf-8")
+    if words and (OUT / index.name).exists():  # the search keeps the index of the last build
+        index.unlink()
         if "index.md" not in chosen:  # Quarto has put a redirect in the home page's place
             (STAGE / "_site/index.html").unlink(missing_ok=True)
     shutil.copytree(STAGE / "_site", OUT, dirs_exist_ok=True)

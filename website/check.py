@@ -6,7 +6,7 @@ Exits with status 1 on any fault. With words, the browser opens only the pages t
 import sys
 
 from . import OUT
-from .browser import WIDTHS, browser_faults, find_browser
+from .browser import WIDTHS, browser_faults, find_browser, use_faults
 from .links import link_faults, search_faults
 
 
@@ -18,7 +18,7 @@ def main(*words: str) -> None:
     if not (program := find_browser()):
         sys.exit("The check needs Chrome or Chromium: put one on PATH, or name it in CHROMIUM.")
     faults = [] if words else link_faults(OUT, pages) + search_faults(OUT, pages)
-    faults += browser_faults(OUT, chosen, program)
+    faults += use_faults(OUT, program) + browser_faults(OUT, chosen, program)
     widths = " and ".join(map(str, WIDTHS))
     print(*faults, f"{len(faults)} faults in {len(chosen)} pages, at {widths} px.", sep="\n")
     sys.exit(bool(faults))

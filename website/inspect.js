@@ -21,6 +21,18 @@
   for (const picture of all("img")) {
     if (!picture.naturalWidth) faults.push(`the picture ${picture.getAttribute("src")} is broken`);
   }
+  for (const picture of all("img:not(a img)")) {
+    faults.push(`the picture ${picture.getAttribute("src")} does not open on a tap`);
+  }
+  for (const box of all(".table-box").filter((box) => box.scrollWidth > box.clientWidth + 2)) {
+    box.scrollLeft = 50;
+    const first = box.querySelector("tbody tr > *").getBoundingClientRect();
+    if (box.matches(".words") && page.clientWidth < 768) {
+      faults.push(`the table ${start(box)} does not wrap`);
+    } else if (box.matches(".numbers") && first.left < box.getBoundingClientRect().left - 2) {
+      faults.push(`the table ${start(box)} loses its first column`);
+    }
+  }
   // Pandoc leaves a formula that it cannot turn into MathML as TeX, in a span.
   for (const formula of all("span.math")) faults.push(`the formula ${start(formula)} is not drawn`);
   return faults;

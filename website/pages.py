@@ -53,7 +53,7 @@ def _output(output: dict[str, Any], stem: str, pictures: dict[str, bytes]) -> st
     if "image/png" in data:
         name = f"{stem}-{len(pictures) + 1}.png"
         pictures[name] = base64.b64decode(data["image/png"])
-        return f'[![]({name}){{fig-alt="Plot {len(pictures)} of this notebook"}}]({name})'
+        return f'![]({name}){{fig-alt="Plot {len(pictures)} of this notebook"}}'
     if "text/markdown" in data:
         return data["text/markdown"]
     if "text/html" in data:

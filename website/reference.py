@@ -98,6 +98,18 @@ def command_page() -> Page:
     return Page(source, "Commands", "\n\n".join(parts), "Every command and flag of `pga`.")
 
 
+def flag_entries() -> list[dict[str, Any]]:
+    """An entry in the search for each flag, under the first command that has it."""
+    entries: dict[str, dict[str, Any]] = {}
+    for name, command in commands():
+        for option in _options(command):
+            href = f"reference/commands.html#{name.replace(' ', '-')}"
+            text = re.sub(r"\\(.)|`", r"\1", option.meaning)
+            entry = {"href": href, "title": option.usage, "section": name, "text": text}
+            entries.setdefault(option.name, entry | {"objectID": f"{href} {option.name}"})
+    return list(entries.values())
+
+
 def _signature(name: str, function: Any) -> str:
     """A call's signature, with each type as the source spells it."""
     source = inspect.getsource(inspect.unwrap(function))

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['VALUES', 'Scored', 'Curve', 'draw_curves', 'axes_or_new', 'png_of', 'picture_files', 'draw_overlay', 'z_colours',
-           'z_colour_bar', 'draw_heat_map']
+           'change_colours', 'z_colour_bar', 'draw_heat_map']
 
 # %% ../../nbs/results/04_plots.ipynb #2df35f20
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import SymLogNorm, to_rgb
+from matplotlib.colors import Normalize, SymLogNorm, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -223,6 +223,12 @@ def z_colours() -> dict[str, Any]:
     return {"cmap": "RdBu", "norm": SymLogNorm(3, vmin=-35, vmax=35)}
 
 
+def change_colours(changes: pd.DataFrame) -> dict[str, Any]:
+    "Those of changes in z: linear, and never so narrow that rounding takes a colour."
+    most = np.nanmax(changes.abs().to_numpy(), initial=1)
+    return {"cmap": "PuOr", "norm": Normalize(-most, most)}
+
+
 def z_colour_bar(image: Any, axes: Any) -> None:
     "The key to a heat map of z."
     ticks = [-30, -10, -3, 0, 3, 10, 30]
@@ -231,12 +237,16 @@ def z_colour_bar(image: Any, axes: Any) -> None:
 
 # %% ../../nbs/results/04_plots.ipynb #c1426059
 def draw_heat_map(
-    table: pd.DataFrame, ax: Axes, numbers: bool = False, colour_bar: bool = True
+    table: pd.DataFrame,
+    ax: Axes,
+    numbers: bool = False,
+    colour_bar: bool = True,
+    colours: dict[str, Any] | None = None,
 ) -> Any:
     "A table of z, labelled by its index and columns. Gives the image, for a shared colour bar."
     labels = table.astype(float).map("{:z.0f}".format) if numbers else None
     size = 7 if table.shape[1] < 20 else 5.5
-    image = heat_map(ax, table, labels, annot_kws={"fontsize": size}, **z_colours())
+    image = heat_map(ax, table, labels, annot_kws={"fontsize": size}, **colours or z_colours())
     for axis, names in ((ax.xaxis, table.columns), (ax.yaxis, table.index)):
         step = 1 if numbers and len(names) < 20 else -(-len(names) // 13)
         axis.set_ticks(np.arange(len(names))[::step] + 0.5, [str(name) for name in names[::step]])

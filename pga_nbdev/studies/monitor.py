@@ -208,6 +208,6 @@ class PGACallback(TrainerCallback):
             raise PGAError("Nothing is scored yet. Give the callback to a Trainer, and train.")
         return _track_so_far(self.history, self._profiles, self._failed)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        "The step × layer heat map of z and z_robust."
-        return self.track.plot(ax)
+    def plot(self, ax: "Axes | None" = None, *, change: bool = False) -> "Axes":
+        "The step × layer heat map of z and z_robust, or of their `change` since the first step."
+        return self.track.plot(ax, change=change)

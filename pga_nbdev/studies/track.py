@@ -14,6 +14,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from ..core.errors import PGAError, first_line, note, progress_bar
 from ..core.options import Options, check_count, takes_options, whole_number
 from ..method.robust import is_masked
 from ..models.cache import Rows
+from ..models.checkpoint import Checkpoint
 from ..models.model import Model
 from ..results.legacy import z_alone
 from ..results.result import Profile, Result
@@ -134,20 +136,37 @@ def checkpoints_of(model: Any, revisions: Any = None) -> tuple[dict[int, str], l
     return dict(sorted(found.items())), [told] if left_out else []
 
 # %% ../../nbs/studies/06_track.ipynb #67ff6b41
+def _base_of(places: Iterable[str], options: Options) -> str | None:
+    "The model that these checkpoints adapt, as the first that can be read tells."
+    for place in places:
+        with suppress(PGAError):
+            base = Checkpoint(place, trust_remote_code=options.trust_remote_code).base
+            return base.label if base else None
+    return None
+
+# %% ../../nbs/studies/06_track.ipynb #3e8241e3
 _SCORES = ["z", "z_robust"]
 
 
-def _draw(table: pd.DataFrame, failed: Iterable[int], ax: "Axes") -> None:
-    from pga_nbdev.results.plots import draw_heat_map, z_colours
+def _draw(table: pd.DataFrame, failed: Iterable[int], ax: "Axes", change: bool) -> None:
+    from pga_nbdev.results.plots import change_colours, draw_heat_map, z_colours
 
+    colours = z_colours()
+    if change:
+        scores, first = table.filter(_SCORES), table.step.min()
+        start = scores[table.step == first].set_axis(table.layer[table.step == first])
+        scores = scores - start.reindex(table.layer).to_numpy()
+        table, colours = table.assign(**scores), change_colours(scores)
     grid = table.pivot(index="layer", columns="step", values="z").sort_index(ascending=False)
     grid = grid.reindex(columns=pd.Index(sorted({*grid.columns, *failed}), name="step"))
-    draw_heat_map(grid, ax)
+    image = draw_heat_map(grid, ax, colour_bar=not change, colours=colours)
+    if change:
+        ax.figure.colorbar(image, ax=ax, label=f"change in z since step {first:,}", pad=0.02)
     if "z_robust" in table:
         x, y = grid.columns.get_indexer(table.step), grid.index.get_indexer(table.layer)
         area = min(12, 220 / grid.shape[1], 130 / len(grid)) ** 2
         rings = np.where(table.masked, INK, "white").tolist()
-        ax.scatter(x + 0.5, y + 0.5, area, table.z_robust, edgecolors=rings, **z_colours())
+        ax.scatter(x + 0.5, y + 0.5, area, table.z_robust, edgecolors=rings, **colours)
         ax.set_title("cells: z, dots: z_robust, ringed in black if masked", loc="right", fontsize=7)
 
 # %% ../../nbs/studies/06_track.ipynb #fe065d38
@@ -204,13 +223,13 @@ class Track(Result):
         return lines + [f"There are {more} more notes, in .notes and in the JSON."] * bool(more)
 
     def _by_layer(self) -> pd.DataFrame:
-        long = self.table.melt(["step", "layer"], list(self.table.filter(_SCORES)), "score")
+        "A row for each step and score, with the ends of its interval under it."
+        names = [name + end for name in _SCORES for end in ("", "_low", "_high")]
+        names = list(self.table.filter(names))
+        long = self.table.melt(["step", "layer"], names, "score")
         wide = long.pivot(index=["step", "score"], columns="layer", values="value")
-        return (
-            wide.add_prefix("z_")
-            .reset_index("score", drop="z_robust" not in self.table)
-            .reset_index()
-        )
+        wide = wide.reindex(names, level="score").add_prefix("z_")
+        return wide.reset_index("score", drop=len(names) == 1).reset_index()
 
     def method(self) -> str:
         "How it was measured, in one sentence."
@@ -221,13 +240,16 @@ class Track(Result):
     def for_paper(self) -> tuple[pd.DataFrame, str]:
         return self._by_layer(), self.method()
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        "Draw both scores by step and layer, as in the paper's Figure 4. Grey cells have none."
+    def plot(self, ax: "Axes | None" = None, *, change: bool = False) -> "Axes":
+        """Draw both scores by step and layer, as in the paper's Figure 4. Grey cells have none.
+
+        With `change`, each score is drawn less its value at the first step.
+        """
         from pga_nbdev.results.plots import axes_or_new
 
         with theme():
             ax = axes_or_new(ax, describe_run(self.run))
-            _draw(self._marked(), self.failed, ax)
+            _draw(self._marked(), self.failed, ax, change)
         return ax
 
     def _record(self) -> dict[str, Any]:
@@ -240,11 +262,13 @@ class Track(Result):
     def files(self) -> Files:
         from pga_nbdev.results.plots import picture_files
 
-        files = picture_files("track", self.plot, describe_run(self.run))
+        caption = describe_run(self.run)
+        files = picture_files("track", self.plot, caption)
+        files |= picture_files("track_change", partial(self.plot, change=True), caption)
         return {**files, "track.csv": self.to_csv(), "run.json": json.dumps(self._record())}
 
     def saved(self, folder: Path) -> str:
-        return f"Saved track.csv and track.png in {folder}"
+        return f"Saved track.csv, track.png and track_change.png in {folder}"
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Track":
@@ -391,12 +415,16 @@ def track(
 
     `model` is a folder of `checkpoint-N` or `stepN` folders, or a hub id with its `revisions`, such
     as ["step0", "step1000", "main=143000"]. For a folder, `revisions` names sub-folders. A
-    checkpoint that fails is listed in the result's `failed`, and one that was finished before is
+    run of PEFT adapters starts from their base model, as step 0. A checkpoint that fails is listed
+    in the result's `failed`, and one that was finished before is
     read from the cache.
     """
     places, notes = checkpoints_of(model, revisions)
     above = [os.fspath(model)] * os.path.isdir(os.path.expanduser(model))
     tracker = _tracker([*places.values(), *above], texts, tokenizer, basis, options)
+    if 0 not in places and (base := _base_of(places.values(), tracker.options)):
+        places = {0: base} | places
+        notes.append(f"Step 0 is {base}, which these checkpoints adapt.")
     profiles, failed = _measure_each(tracker, places)
     checkpoints = [
         {"step": step} | {name: profile.run[name] for name in _IDENTITY}
