@@ -54,7 +54,7 @@ def run(tmp_path, monkeypatch):
     """`reproduce` on some models, with Figure 2's experiment in this process for a notebook."""
 
     def notebook(source, target, parameters):
-        settings = Settings.load("tiny", parameters["settings_file"], parameters["overrides"])
+        settings = Settings.load(**parameters["profile"])
         PROFILES.update(settings, Path(parameters["out"]))
 
     def reproduce(models, more="", out="out", **options):
@@ -258,7 +258,7 @@ def test_a_disk_that_is_too_small_stops_the_run_before_any_weights(hub, run, mon
 
 def test_a_profile_that_needs_a_gpu_stops_without_one(hub, run, monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(PGAError, match=r"needs a GPU.* --device cpu"):
+    with pytest.raises(PGAError, match=r'needs a GPU.* device="cpu"'):
         run("lab/one", "needs_gpu = yes")
     assert hub.requests == []
     assert run("lab/one", "needs_gpu = yes", overrides={"device": "cpu"})[1] == {"lab/one": "ok"}

@@ -236,7 +236,7 @@ def test_repository_code_runs_only_when_trusted(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules")
     )
-    with pytest.raises(pga.PGAError, match="--trust-remote-code"):
+    with pytest.raises(pga.PGAError, match="trust_remote_code=True"):
         pga.extract(custom, **SAMPLE)
     assert not marker.exists()
     assert close(

@@ -33,8 +33,8 @@ def writing_to(place: Path) -> Iterator[None]:
     except OSError as error:
         raise PGAError(
             f"Cannot write to {place}: {error.strerror or error}. Earlier results are untouched. "
-            "Free some space or choose another folder "
-            "(--out for results, PGA_CACHE or --no-cache for states)."
+            "Free some space, or choose another folder. "
+            "PGA_CACHE names that of the states, and --no-cache does without it."
         ) from error
 
 # %% ../../nbs/core/05_files.ipynb #b6118ba5

@@ -174,6 +174,11 @@ class _Runnable:
         return CacheFolder(cache_root() / self._home / name, optional) if cached else None
 
     @property
+    def adapted(self) -> bool:
+        "Does it carry a PEFT adapter?"
+        return _is_adapted(self._weights)
+
+    @property
     def uses_mps(self) -> bool:
         "Do its states come from a Mac's GPU? Those are cached apart from all others."
         return self.checkpoint is not None and self.options.device == "mps"

@@ -7,6 +7,7 @@ __all__ = ['extract', 'contexts_for', 'read_states', 'Origin', 'States']
 
 # %% ../../nbs/models/14_states.ipynb #7ef7afe5
 import hashlib
+import html
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -38,7 +39,13 @@ if TYPE_CHECKING:
     from pga_nbdev.models.network import Network
 
 # %% ../../nbs/models/14_states.ipynb #55a127cc
-@takes_options(without=[name for name in SCORING if name != "seed"])
+@takes_options(
+    without=SCORING,
+    model="A hub id with an optional @revision, a folder, or a loaded model.",
+    loss="Add each text's mean cross-entropy as `.loss`.",
+    sites="Add `.attn` and `.mlp`, what each block added.",
+    seed="Seeds random positions.",
+)
 def extract(
     model: Any,
     texts: Texts = "builtin",
@@ -48,11 +55,7 @@ def extract(
     sites: bool = False,
     **options: Any,
 ) -> "States":
-    """Every layer's last-token state of a causal language model: `.hidden` has shape (L + 1, n, d).
-
-    `model` is a hub id, a folder, or a loaded model with its `tokenizer`. `sites` adds `.attn`
-    and `.mlp`, what each block added, and `loss` adds each text's `.loss`.
-    """
+    "Every layer's last-token state of a causal language model: `.hidden` is (L + 1, n, d)."
     if scoring := [name for name in options if name in SCORING and name != "seed"]:
         raise PGAError(f"extract scores nothing. Give {', '.join(scoring)} to measure instead.")
     model = Model(model, Options.of(options), tokenizer)
@@ -135,6 +138,11 @@ class Origin:
             "precision": model.precision,
             "tied": model.tied,
             **({"tokenizer": model.tokenizer_name} if model.tokenizer_name else {}),
+            **(
+                {}
+                if checkpoint
+                else {"object": "model object" + " with an adapter" * model.adapted}
+            ),
         }
         head = model.with_options(model.options) if checkpoint else model.head
         cautions = tuple(_cautions(model))
@@ -215,6 +223,11 @@ class _Fields(FixedArrays):
     def __repr__(self) -> str:
         label = f"{self.origin.label}, edited" if self.edited else self.origin.label
         return f"States({label}, hidden {self.hidden.shape}, texts: {self.contexts.source})"
+
+    def _repr_html_(self) -> str:
+        arrays = self._arrays().items()
+        rows = "".join(f"<tr><th>{name}</th><td>{value.shape}</td></tr>" for name, value in arrays)
+        return f"<pre>{html.escape(repr(self))}</pre><table>{rows}</table>"
 
 # %% ../../nbs/models/14_states.ipynb #45bc858b
 _Some = TypeVar("_Some", bound=_Fields)

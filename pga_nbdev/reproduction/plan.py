@@ -217,13 +217,9 @@ def new_contexts(needs: Iterable[Need]) -> Iterator[tuple[Need, int]]:
     done: dict[tuple[Any, ...], int] = {}
     for need in needs:
         sample = map(need.job.get, ("texts", "min_tokens", "max_tokens", "per_text"))
-        key = (
-            need.job.label,
-            need.member,
-            need.work.contexts,
-            need.owner.get("precision"),
-            *sample,
-        )
+        long = need.work.contexts == "texts" and need.job.get("sample") == "common"
+        kind = "long" if long else need.work.contexts
+        key = (need.job.label, need.member, kind, need.owner.get("precision"), *sample)
         count = need.job.number("n")
         yield need, max(count - done.get(key, 0), 0)
         done[key] = max(count, done.get(key, 0))

@@ -230,9 +230,9 @@ def reproduce(
             return _with_notes(_fetch_all(needs))
         steps = _model_steps(needs, settings, executor, drop_weights)
         of_models = run_round(steps, executor, settings, folder / "jobs")
-        parameters = {"profile": profile, "out": str(folder), "compute": True}
-        parameters |= {"settings_file": settings_file and str(settings_file)}
-        parameters |= {"overrides": dict(settings.overrides), "models": list(models)}
+        choices: dict[str, Any] = {"profile": profile, "file": settings_file and str(settings_file)}
+        choices |= {"overrides": dict(settings.overrides), "models": list(models)}
+        parameters = {"profile": choices, "out": str(folder)}
         problems = _run_notebooks(notebooks, parameters, settings, executor)
         write_gallery(folder, profile)
         problems += _report(list(_left_undone(experiments, planning, folder, answers)), of_models)
