@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 
 from pga_nbdev.analyses.intervene import displacement_steps
+from pga_nbdev.analyses.spectral import METRICS
 from pga_nbdev.method.nulls import null_bases
 from pga_nbdev.paper.complement import commitment_depths
 from pga_nbdev.paper.interventions import _contrast
-from pga_nbdev.paper.lens import _masked_leads
+from pga_nbdev.paper.lens import _masked_changes
+from pga_nbdev.paper.spectral import _detections
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e5])
@@ -44,12 +46,32 @@ def test_commitment_is_dated_by_its_last_crossing():
     assert found.crossing.tolist() == pytest.approx([0.5625, 0])
 
 
-def test_a_masked_layer_is_compared_with_its_own_models_inner_layers():
-    first = layers("first", z=[-9, 4, -5, 8], agreement=[0.9, 0.2, 0.5, 1])
-    second = layers("second", z=[0, -4, 3, -9], agreement=[0, 0.1, 0.7, 1])
-    found = _masked_leads(pd.concat([first, second], ignore_index=True))
-    assert found.layer.tolist() == [2, 1]
-    assert found.lead.tolist() == pytest.approx([0.3, -0.6])
+def test_a_masked_layer_is_set_against_the_one_before_it_in_the_same_model():
+    first = layers("first", z=[-9, 4, -5, 8], agreement=[0.9, 0.2, 0.5, 1], kl=[9, 5, 4, 0])
+    second = layers("second", z=[0, -4, 3, -9], agreement=[0.3, 0.1, 0.7, 1], kl=[3, 7, 1, 0])
+    rows = pd.concat([first, second], ignore_index=True).assign(jsd_pga=0, jsd_pga_partial=0)
+    found = _masked_changes(rows)
+    assert found.layer.tolist() == [2, 1] and found.kl_change.tolist() == [-1, 4]
+    assert found.agreement_change.tolist() == pytest.approx([0.3, -0.2])
+
+
+def shapes(model, masked, **values):
+    flat = dict.fromkeys([*METRICS, "effective_rank", "cosine_isotropy"], 1.0)
+    return layers(model, masked=masked, **flat | values).assign(stage="after", tied=0)
+
+
+def test_held_out_models_choose_neither_the_detector_nor_its_direction():
+    masked = [False, True, True, False]
+    chosen_on = shapes("EleutherAI/pythia-160m", masked, rankme=[9, 2, 3, 8], twonn=[1, 5, 2, 3])
+    held_out = shapes("other", masked, rankme=[1, 7, 8, 4], twonn=[1, 9, 9, 1])
+    found = _detections(pd.concat([chosen_on, held_out], ignore_index=True))
+    assert set(found.metric) == {"rankme"} and set(found.cut) == {3}
+    assert found.groupby("chosen_on").pooled_auc.first().to_dict() == {True: 1, False: 0}
+    assert found.flagged.tolist() == [*masked, True, False, False, False]
+
+
+def test_there_is_no_detector_without_a_masked_layer():
+    assert _detections(shapes("EleutherAI/pythia-1b", [False, False], rankme=[1, 2])).empty
 
 
 def test_the_projection_contrast_reads_the_papers_layers():

@@ -28,7 +28,6 @@ RSA = Experiment(
     "rsa",
     "rsa",
     _agreement,
-    titles={"fig5": "Figure 5. Cross-model agreement, and probes"},
     cost=Cost(lambda times, job: times.agreement(), "other tests"),
 )
 EXPERIMENTS = [RSA]
@@ -49,7 +48,7 @@ def draw_rsa(figure: Figure | SubFigure, rows: pd.DataFrame) -> None:
         ax.plot(group.depth, group.null_mean, color=BLUE, label="random subspaces, ± 2 std")
         band = [group.null_mean + sign * 2 * group.null_std for sign in (-1, 1)]
         ax.fill_between(group.depth, *band, color=BLUE, alpha=0.2, linewidth=0)
-        names = " and\n".join(map(display_name, pair.split("+")))
+        names = "\nand ".join(map(display_name, pair.split("+")))
         ax.set(title=f"({chr(97 + i)}) {names}", xlabel="relative depth")
     axes[0].set_ylabel("agreement (Spearman)")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)

@@ -18,16 +18,13 @@ from matplotlib.figure import Figure
 from ..analyses.spectral import effective_rank, variances
 from ..core.errors import PGAError, note
 from ..method.components import component_table
-from .anisotropy import OVERLAP
-from .scale import PROFILES, masked_rows, suite, summarise_profile
-from .spectral import SPECTRAL
-from ..reproduction.article import ABOUT, per_model
+from .scale import summarise_profile
+from ..reproduction.article import per_model
 from ..reproduction.jobs import Job, Work, step_of
 from ..reproduction.rows import Cost, Experiment
 from ..results.plots import draw_heat_map, z_colour_bar
 from pga_nbdev.results.style import (
     GREY,
-    INK,
     ORANGE,
     display_name,
     model_style,
@@ -44,7 +41,7 @@ def _note_twins(job: Job) -> None:
     for name in names[: names.index(job.revision or "")]:
         with suppress(PGAError):  # a checkpoint that cannot be had has its own report
             other = replace(job, label=f"{job.name}@{name}").model
-            here = other.checkpoint and other.checkpoint.downloaded
+            here = other.checkpoint and (other.checkpoint.downloaded or other.checkpoint.dropped)
             if (
                 here
                 and other.same_weights(job.model)
@@ -76,15 +73,9 @@ DYNAMICS = Experiment(
     "dynamics",
     _checkpoint,
     work=(Work(loss=True),),
-    titles={
-        "fig3": "Figure 3. The leading components during training",
-        "fig4": "Figure 4. z and loss during training",
-        "table3": "Table 3. One model during training",
-        "table4": "Table 4. Every checkpointed model during training",
-    },
     cost=Cost(lambda times, job: times.scoring() + times.spectrum() + times.spectral() / 2),
 )
-EXPERIMENTS = [DYNAMICS, PROFILES, OVERLAP, SPECTRAL]
+EXPERIMENTS = [DYNAMICS]
 
 # %% ../../nbs/paper/73_dynamics.ipynb #d64def48
 def by_step(rows: pd.DataFrame) -> pd.DataFrame:
@@ -93,7 +84,6 @@ def by_step(rows: pd.DataFrame) -> pd.DataFrame:
         if len(names) > 1:
             note(f"These checkpoints have the same weights: {', '.join(names)}.")
     table = rows.assign(model=rows.model.str.split("@").str[0], step=rows.step.astype(int))
-    table = table.drop(columns="p_adj", errors="ignore")
     return pd.concat(
         [group.sort_values(["step", "layer"]) for _, group in table.groupby("model", sort=False)]
     )
@@ -172,30 +162,4 @@ def figure3(rows: pd.DataFrame) -> Figure:
     name = display_name(rows.model.iloc[0])
     figure.legend(*a.get_legend_handles_labels(), loc="outside right center", title=name)
     _say_if_toy(figure, rows)
-    return figure
-
-# %% ../../nbs/paper/73_dynamics.ipynb #e419f9de
-def _dark_layers(
-    profiles: pd.DataFrame, overlap: pd.DataFrame, spectral: pd.DataFrame
-) -> pd.DataFrame:
-    "Each layer of the suite, with its first component's dark overlap and its effective rank."
-    dark = overlap[["model", "layer"]].assign(dark_overlap=1 - overlap.projection**2)
-    ranks = spectral.loc[spectral.stage == "before", ["model", "layer", "effective_rank"]]
-    return suite(profiles)[[*ABOUT, "layer", "z"]].merge(dark).merge(ranks)
-
-
-def _dark_figure(rows: pd.DataFrame) -> Figure:
-    figure = new_figure(8, 4)
-    ax = figure.subplots()
-    ax.fill_between([0.8, 1], 0, 100, color=GREY, alpha=0.16, lw=0, label="the paper's rule")
-    marks: dict[str, Any] = {"linestyle": "", "markersize": 5}
-    for model, group in rows.groupby("model", sort=False):
-        style = model_style(model, group.width.iloc[0]) | marks
-        ax.plot(group.dark_overlap, group.effective_rank, **style)
-    masked = masked_rows(rows)
-    rings: dict[str, Any] = {"s": 130, "facecolors": "none", "edgecolors": INK, "linewidths": 0.8}
-    ax.scatter(masked.dark_overlap, masked.effective_rank, label="masked (z < −3)", **rings)
-    ax.set(xlabel="dark overlap of the first component", ylabel="effective rank", ylim=(0, None))
-    ax.set_title("Every layer of the finished models")
-    figure.legend(loc="outside right center")
     return figure

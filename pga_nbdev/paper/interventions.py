@@ -47,10 +47,6 @@ DISPLACEMENT = Experiment(
     _displacement,
     version=2,
     work=(Patches("displacement", _displacement, lambda layers: 46),),
-    titles={
-        "interventions": "Displacement and projection",
-        "displacement": "Steps towards another context",
-    },
     cost=Cost(lambda times, job: 2 * times.scoring()),
 )
 PROJECTION = Experiment(
@@ -58,7 +54,6 @@ PROJECTION = Experiment(
     "interventions",
     _projection,
     work=(Patches("projection", _projection, lambda layers: 3 * layers + 1),),
-    titles={"kl_projection": "Projecting a layer onto the readout"},
     cost=Cost(lambda times, job: 0),
 )
 EXPERIMENTS = [DISPLACEMENT, PROJECTION]
@@ -100,6 +95,24 @@ def intervention_figure(displacement: pd.DataFrame, projection: pd.DataFrame) ->
         ax.legend(title=title, alignment="left", loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
 
+# %% ../../nbs/paper/83_interventions.ipynb #f13c3b9e
+def _contrast(rows: pd.DataFrame) -> pd.DataFrame:
+    "Per model and arm: projection at 1/3 and at 7/8 of the depth, and against the widest model."
+
+    def depths(group: pd.DataFrame) -> dict[str, Any]:
+        layers = group.set_index("layer")
+        middle, late = (layers.loc[round(f * layers.index.max())] for f in (1 / 3, 7 / 8))
+        return {
+            "kl_middle": middle.kl,
+            "kl_late": late.kl,
+            "kl_drop": middle.kl - late.kl,
+            "agreement_late": late.agreement,
+        }
+
+    table = per_model(rows, depths, "arm")
+    widest = table[table.model == table.model[table.width.idxmax()]].set_index("arm")
+    return table.assign(agreement_lead=table.agreement_late - table.arm.map(widest.agreement_late))
+
 # %% ../../nbs/paper/83_interventions.ipynb #ed45557e
 _PARTS = {  # arm: its column, its label and its colour
     "target": ("whole", "whole step", INK),
@@ -140,21 +153,3 @@ def _parts(rows: pd.DataFrame) -> pd.DataFrame:
         return {"length": arms.length["readout part"], **found, "over_random": lead}
 
     return per_model(rows[rows.alpha == 1], shifts)
-
-# %% ../../nbs/paper/83_interventions.ipynb #c571a655
-def _contrast(rows: pd.DataFrame) -> pd.DataFrame:
-    "Per model and arm: projection at 1/3 and at 7/8 of the depth, and against the widest model."
-
-    def depths(group: pd.DataFrame) -> dict[str, Any]:
-        layers = group.set_index("layer")
-        middle, late = (layers.loc[round(f * layers.index.max())] for f in (1 / 3, 7 / 8))
-        return {
-            "kl_middle": middle.kl,
-            "kl_late": late.kl,
-            "kl_drop": middle.kl - late.kl,
-            "agreement_late": late.agreement,
-        }
-
-    table = per_model(rows, depths, "arm")
-    widest = table[table.model == table.model[table.width.idxmax()]].set_index("arm")
-    return table.assign(agreement_lead=table.agreement_late - table.arm.map(widest.agreement_late))

@@ -6,17 +6,14 @@
 __all__ = ['LENS', 'EXPERIMENTS', 'figure7']
 
 # %% ../../nbs/paper/84_lens.ipynb #e5c3c9cc
-from typing import Any
-
 import pandas as pd
 from matplotlib.figure import Figure
 
 import pga_nbdev as pga
 from .scale import PROFILES, masked_rows
-from ..reproduction.article import panel_per_model, per_model, plot_by_depth
 from ..reproduction.jobs import Job
 from ..reproduction.rows import Cost, Experiment
-from ..results.style import model_style, new_figure, plain_ticks, shade_layers
+from ..results.style import model_style, new_figure, shade_layers, zero_line
 
 # %% ../../nbs/paper/84_lens.ipynb #18a2504b
 def _behaviour(job: Job) -> pd.DataFrame:
@@ -27,61 +24,36 @@ LENS = Experiment(
     "lens",
     "lens",
     _behaviour,
-    titles={
-        "fig7": "Figure 7. The logit lens beside z",
-        "lens_masked": "The logit lens in masked layers",
-    },
     cost=Cost(lambda times, job: times.divergences() + times.lens(), "lens and JSD"),
 )
 EXPERIMENTS = [PROFILES, LENS]
 
 # %% ../../nbs/paper/84_lens.ipynb #01e3801b
+_ROWS = {"agreement": "lens: top-1 agreement", "kl": "lens: KL (nats)", "z": "Subspace PGA z"}
+
+
 def figure7(rows: pd.DataFrame) -> Figure:
-    "The lens's agreement and divergence, and z, by depth."
-    figure = new_figure(10, 4.2)
-    a, b, c = figure.subplots(1, 3)
-    thin = {"linewidth": 1.1, "markersize": 2.5}
-    before_last = rows[rows.layer < rows.last_layer]
-    plot_by_depth(a, rows, "agreement", "top-1 agreement with the final prediction", **thin)
-    plot_by_depth(b, before_last, "kl", "KL from the final prediction (nats)", **thin)
-    plot_by_depth(c, rows, "z", "Subspace PGA z", **thin)
-    a.set_title("(a) Logit lens: agreement")
-    b.set(title="(b) Logit lens: divergence", yscale="log")
-    plain_ticks(b.yaxis)
-    c.set_title("(c) Subspace PGA")
-    figure.legend(*a.get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    "A column per model: the lens's agreement and divergence, and z."
+    groups = rows.groupby("model", sort=False)
+    figure = new_figure(max(6, 2.3 * len(groups) + 0.8), 5.8)
+    axes = figure.subplots(3, len(groups), squeeze=False, sharex="col", sharey="row")
+    for column, (model, group) in zip(axes.T, groups, strict=True):
+        style = model_style(model, group.width.iloc[0])
+        for ax, name in zip(column, _ROWS, strict=True):
+            ax.plot(group.layer, group[name], **style)
+            shade_layers(ax, masked_rows(group).layer)
+        column[0].set_title(style["label"])
+        column[2].set_xlabel("layer")
+        column[2].locator_params(axis="x", integer=True)
+        zero_line(column[2])
+    for ax, label in zip(axes[:, 0], _ROWS.values(), strict=True):
+        ax.set_ylabel(label)
+    if shades := [patch for ax in figure.axes for patch in ax.patches]:
+        figure.legend(handles=shades[:1], loc="outside upper right")
     return figure
 
 # %% ../../nbs/paper/84_lens.ipynb #f68315b4
-def _masked_figure(rows: pd.DataFrame) -> Figure:
-    "Each model's agreement before its last layer, with its masked layers shaded."
-    figure, panels = panel_per_model(rows[rows.layer < rows.last_layer], "lens's top-1 agreement")
-    for ax, group in panels:
-        style = model_style(group.model.iloc[0], group.width.iloc[0])
-        ax.plot(group.layer, group.agreement, **style)
-        shade_layers(ax, masked_rows(group).layer)
-    if shades := [patch for ax in figure.axes for patch in ax.patches]:
-        figure.legend(handles=shades[:1], loc="outside upper center")
-    return figure
-
-# %% ../../nbs/paper/84_lens.ipynb #0747c01f
-def _masked_leads(rows: pd.DataFrame) -> pd.DataFrame:
-    "Per masked layer: its agreement, and its `lead` over the model's best other inner layer."
-    masked = masked_rows(rows)
-    others = rows.drop(masked.index).query("0 < layer < last_layer")
-    best = masked.model.map(others.groupby("model").agreement.max()).astype(float)
-    found = masked.drop(columns=["jsd_pga", "jsd_pga_partial"], errors="ignore")
-    return found.assign(best_unmasked=best, lead=masked.agreement - best)
-
-
-def _lead_summary(leads: pd.DataFrame) -> pd.DataFrame:
-    def summary(group: pd.DataFrame) -> dict[str, Any]:
-        return {
-            "masked": len(group),
-            "ahead": (group.lead > 0).sum(),
-            "lowest": group.agreement.min(),
-            "highest": group.agreement.max(),
-            "best_unmasked": group.best_unmasked.iloc[0],
-        }
-
-    return per_model(leads, summary)
+def _masked_changes(rows: pd.DataFrame) -> pd.DataFrame:
+    "The masked layers, with how the lens has changed since the layer before."
+    changes = rows.groupby("model")[["agreement", "kl"]].diff().add_suffix("_change")
+    return masked_rows(rows.join(changes)).drop(columns=["jsd_pga", "jsd_pga_partial"])

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure, SubFigure
-from scipy.stats import spearmanr
 
 import pga_nbdev as pga
 from .convergence import RSA, draw_rsa
@@ -43,7 +42,10 @@ def _draw_probes(figure: SubFigure, rows: pd.DataFrame, first_letter: int) -> No
     groups = rows.groupby("model", sort=False)
     axes = figure.subplots(2, len(groups), squeeze=False, sharex="col", sharey="row")
     for i, ((top, bottom), (model, group)) in enumerate(zip(axes.T, groups, strict=True)):
-        top.errorbar(group.layer, group.accuracy, group.accuracy_se, fmt="o-", color=GREEN)
+        later = group[group.layer > 0]
+        top.errorbar(later.layer, later.accuracy, later.accuracy_se, fmt="o-", color=GREEN)
+        first = f"layer 0: {group.accuracy.iloc[0]:.2f}"
+        top.annotate(first, (0.02, 0.92), xycoords="axes fraction", color=GREEN)
         top.set_title(f"({chr(97 + first_letter + i)}) {display_name(model)}")
         bottom.plot(group.layer, group.z, "o-", color=INK)
         bottom.set_xlabel("layer")
@@ -71,19 +73,19 @@ def probe_summary(rows: pd.DataFrame) -> pd.DataFrame:
     "Per model: how accuracy correlates with z and with depth, and the accuracy of telling layers."
 
     def summary(group: pd.DataFrame) -> dict[str, Any]:
-        with_z = spearmanr(group.z, group.accuracy, nan_policy="omit")
+        later = group[group.layer > 0]
         chosen = group.loc[group.z.idxmax()]
         best = group.loc[group.accuracy.idxmax()]
         error = max(np.hypot(best.accuracy_se, chosen.accuracy_se), 1e-9)
         return {
-            "rho_z": with_z.statistic,
-            "p_z": with_z.pvalue,
+            "rho_z": group.z.corr(group.accuracy, method="spearman"),
+            "r_z": group.z.corr(group.accuracy),
+            "r_z_after_embedding": later.z.corr(later.accuracy),
             "rho_depth": group.layer.corr(group.accuracy, method="spearman"),
             "best_accuracy": best.accuracy,
             "at_peak_z": chosen.accuracy,
             "at_last_layer": group.accuracy.iloc[-1],
             "errors_behind": (best.accuracy - chosen.accuracy) / error,
-            "when_masked": masked_rows(group).accuracy.mean(),
         }
 
     return per_model(rows, summary)
