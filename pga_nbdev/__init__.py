@@ -1,6 +1,10 @@
 """Subspace PGA: is a language model's geometry organised for prediction?
 
-Names are imported on first use, so that `import pga_nbdev` loads neither torch nor transformers.
+    profile = pga.measure("EleutherAI/pythia-70m", n=200)  # z at each layer
+    pga.diagnose("EleutherAI/pythia-70m", n=200)  # can it be trusted, and why is it low?
+
+Each function's help explains its arguments. Names are imported on first use, so that
+`import pga_nbdev` loads neither torch nor transformers.
 """
 
 import ast

@@ -97,9 +97,11 @@ _FINER = {
     "fisher_tokens": "fisher_tokens",
     "basis_hash": "basis",
     "maps_hash": "maps",
+    "object": "",
     "model": "model",
     "fingerprint": "weights",
     "text_hash": "text hash",
+    "tokenizer": "tokenizer",
 }
 
 
@@ -109,6 +111,8 @@ def model_of(run: Run) -> str:
 
 
 def _finer_fact(run: Run, name: str) -> str:
+    if name == "object":  # whose fingerprint is not a checkpoint's, even for equal weights
+        return str(run.get(name, "checkpoint" if "model" in run else ""))
     value = str((settings_of(run) | dict(run)).get(name) or "")
     is_hash = name.endswith("_hash") or name == "fingerprint"
     return f"{_FINER[name]}: {value[:6] if is_hash else value}" if value else ""
@@ -117,7 +121,7 @@ def _finer_fact(run: Run, name: str) -> str:
 def run_labels(runs: Sequence[Run]) -> list[str]:
     "A label for each run, from what differs between them. No two are the same."
     facts = [{"model": display_name(model_of(run))} | _facts(run) for run in runs]
-    names = dict.fromkeys(name for each in facts for name in each)
+    names = dict.fromkeys(name for each in facts for name in each if name != "tokenizer")
     differing = [name for name in names if len({each.get(name) for each in facts}) > 1]
     labels = [", ".join(each[name] for name in differing if name in each) for each in facts]
     for name in _FINER:

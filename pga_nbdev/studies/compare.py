@@ -29,6 +29,7 @@ from pga_nbdev.results.run import (
     Run,
     layer_list,
     model_clause,
+    model_of,
     robust_clause,
     run_labels,
     sample_clause,
@@ -267,9 +268,11 @@ def _side_names(a: Profile, b: Profile) -> list[str]:
 
 
 def _differ(a: Run, b: Run) -> bool:
-    "Is there more to tell two runs apart than their models?"
+    "Is there more to tell two runs apart than their models' names?"
+    first, second = (settings_of(run) | dict(run) for run in (a, b))
+    hashes = ["basis_hash", "maps_hash", *["fingerprint"] * (model_of(a) == model_of(b))]
     same_words = shared_footer([a]) == shared_footer([a, b]) == shared_footer([b])
-    return not same_words or scoring_clause({**a, "width": 0}) != scoring_clause({**b, "width": 0})
+    return not same_words or any(first.get(name) != second.get(name) for name in hashes)
 
 
 def _both_methods(a: Run, b: Run) -> str:

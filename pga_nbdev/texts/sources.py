@@ -20,11 +20,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 import pga_nbdev
 from ..core.errors import PGAError, first_line, require
-from ..core.files import printable, write_files, writing_to
+from ..core.files import printable, sole_writer, write_files, writing_to
 from ..core.hub import hub_folder, is_offline, patiently, run_answers
 from ..core.options import Options
 from pga_nbdev.texts.files import (
@@ -456,7 +455,7 @@ def extend_copy(source: str, stream: Stream, count: int) -> None:
     path = _path(source)
     with writing_to(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with sole_writer(path.with_suffix(".lock")):
             if _is_long_enough(source, count):  # another job was ahead of us
                 return
             records = patiently(source, lambda: list(islice(stream(), count)))
