@@ -42,17 +42,12 @@ COMPLEMENT = Experiment(
     "complement",
     "complement",
     _complement,
-    titles={
-        "table1": "Table 1. Orthogonal PGA",
-        "intrinsic_dimension": "Intrinsic dimension, inside the readout and outside",
-    },
     cost=Cost(lambda times, job: 4 * times.complement(), "other tests"),
 )
 COMMITMENT = Experiment(
     "commitment",
     "commitment",
     _commitment,
-    titles={"commitment": "When a model commits to its prediction"},
     cost=Cost(lambda times, job: times.layers * times.divergences(), "lens and JSD"),
 )
 EXPERIMENTS = [COMPLEMENT, COMMITMENT]

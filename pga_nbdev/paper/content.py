@@ -36,7 +36,6 @@ CONTENT = Experiment(
     _difference,
     keys=("permutations",),
     work=(Work(), Work(contexts="shuffled")),
-    titles={"table10": "Table 10. Natural against shuffled text"},
     cost=Cost(_difference_seconds, "other tests"),
 )
 EXPERIMENTS = [CONTENT]

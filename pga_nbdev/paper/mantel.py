@@ -30,7 +30,6 @@ MANTEL = Experiment(
     "mantel",
     _tests,
     keys=("permutations",),
-    titles={"mantel": "The Mantel test"},
     cost=Cost(
         lambda times, job: 2 * times.layers * times.mantel(job.number("permutations")),
         "other tests",

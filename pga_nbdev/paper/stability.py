@@ -7,6 +7,7 @@ __all__ = ['INTERVALS', 'JACKKNIFE', 'SIZES', 'SWEEP', 'EXPERIMENTS', 'sweep_row
 
 # %% ../../nbs/paper/81_stability.ipynb #b1e807f7
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,23 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..core.errors import PGAError
+from ..core.options import MASKED_BELOW
 from ..method.intervals import percentile_intervals
-from .scale import PROFILES, masked_rows
-from ..reproduction.article import SAMPLE, per_model
+from .common import COMMON
+from .scale import PROFILES, inner_rows, masked_rows
+from ..reproduction.article import SAMPLE, panel_per_model, per_model
 from ..reproduction.jobs import Job
 from ..reproduction.rows import Cost, Experiment
-from ..results.style import BLUE, GREY, INK, ORANGE, display_name, new_figure, zero_line
+from pga_nbdev.results.style import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    display_name,
+    new_figure,
+    plain_ticks,
+    zero_line,
+)
 from ..studies.measure import profile_of, rescored
 from ..studies.sample import Sample
 
@@ -56,7 +68,6 @@ INTERVALS = Experiment(
     "bootstrap",
     _intervals,
     keys=("resamples",),
-    titles={"table8": "Table 8. Bootstrap intervals", "intervals": "Intervals for z"},
     cost=Cost(_intervals_seconds, "bootstrap"),
 )
 JACKKNIFE = Experiment(
@@ -95,11 +106,9 @@ def _intervals_figure(table: pd.DataFrame) -> Figure:
 def _sizes(job: Job) -> pd.DataFrame:
     "The mean and standard deviation of z at those three layers, over subsets of each size."
     pool = job.sample()
-    sizes = job.numbers("subsets")
-    if max(sizes) >= (count := len(pool.states.contexts)):
-        raise PGAError(
-            f"The pool of {count} contexts must be larger than the largest subset, {max(sizes)}."
-        )
+    count = len(pool.states.contexts)
+    if not (sizes := [size for size in job.numbers("subsets") if size < count]):
+        raise PGAError(f"Some of the subsets must be smaller than the pool of {count} contexts.")
     chosen = _landmarks(pool)
     options = replace(pool.options, layers=chosen.layer.tolist())
     rng = np.random.default_rng(options.seed)
@@ -121,7 +130,6 @@ SIZES = Experiment(
     "sizes",
     _sizes,
     keys=("subsets", "repeats"),
-    titles={"table9": "Table 9. Sample size"},
     cost=Cost(_sizes_seconds),
 )
 
@@ -153,10 +161,9 @@ SWEEP = Experiment(
     "sweep",
     _sweep,
     keys=("ks", "seeds"),
-    titles={"width": "Is it width?", "k_sweep": "Other sizes of readout, and other seeds"},
     cost=Cost(_sweep_seconds),
 )
-EXPERIMENTS = [PROFILES, INTERVALS, JACKKNIFE, SIZES, SWEEP]
+EXPERIMENTS = [PROFILES, INTERVALS, JACKKNIFE, SIZES, SWEEP, COMMON]
 
 # %% ../../nbs/paper/81_stability.ipynb #748de414
 def sweep_rows(sweep: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
@@ -186,16 +193,30 @@ def sweep_summary(rows: pd.DataFrame) -> pd.DataFrame:
 
 # %% ../../nbs/paper/81_stability.ipynb #770d7b78
 def _sweep_figure(rows: pd.DataFrame) -> Figure:
-    kinds = rows.control.mask(rows.control.str.startswith("seed"), "other seeds")
-    groups = list(rows.groupby(kinds, sort=False))
-    figure = new_figure(2.5 * len(groups), 3.3)
-    axes = figure.subplots(1, len(groups), squeeze=False, sharex=True, sharey=True).ravel()
-    for ax, (name, group) in zip(axes, groups, strict=True):
-        ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
-        ax.axvline(0, color=GREY, linewidth=0.8)
+    figure, panels = panel_per_model(rows, "z")
+    for ax, group in panels:
+        colours = cycle([BLUE, ORANGE, "#009E73", "#CC79A7"])
+        for name, own in group.groupby("control", sort=False):
+            if name.startswith("seed"):
+                ax.plot(own.layer, own.z, color=GREY, linewidth=0.7, label="other seeds")
+            else:
+                ax.plot(own.layer, own.z, ".-", color=next(colours), linewidth=1, label=name)
+        ax.plot(own.layer, own.z_main, ".-", color=INK, linewidth=1, label="main run")
         zero_line(ax)
-        colours = [ORANGE if z < -3 else BLUE for z in group.z_main]
-        ax.scatter(group.z_main, group.z, s=9, c=colours, alpha=0.6, linewidths=0)
-        ax.set(title=name, xlabel="z in the main run")
-    axes[0].set_ylabel("z after the change")
+    ax.set_yscale("symlog", linthresh=10, linscale=1.2)
+    ax.set_yticks([-100, -30, -10, -5, 0, 5, 10, 30])
+    ax.set_ylim(min(-10, 1.3 * rows.z.min()), max(10, 1.3 * rows.z.max()))
+    plain_ticks(ax.yaxis)
+    figure.set_figheight(figure.get_figheight() + 0.6)
+    lines = {line.get_label(): line for line in ax.get_legend_handles_labels()[0]}
+    figure.legend(handles=list(lines.values()), loc="outside upper center", ncols=5)
     return figure
+
+# %% ../../nbs/paper/81_stability.ipynb #e73cc758
+def _masked_by_size(rows: pd.DataFrame) -> pd.DataFrame:
+    def counts(group: pd.DataFrame) -> dict[str, Any]:
+        masked = inner_rows(group)[["z", "z_robust"]] < MASKED_BELOW
+        by = masked.sum().add_prefix("by_")
+        return {"k": group.k.iloc[0], **by, "by_both": masked.all(axis=1).sum()}
+
+    return per_model(rows, counts, "control")

@@ -51,7 +51,6 @@ SCORES = Experiment(
     version=2,
     keys=("seeds", "steps"),
     work=(),
-    titles={"table5": "Table 5. Synthetic processes"},
 )
 BELIEFS = Experiment(
     "beliefs",
@@ -60,7 +59,6 @@ BELIEFS = Experiment(
     version=2,
     keys=("steps",),
     work=(),
-    titles={"beliefs": "The belief geometry of a trained transformer"},
 )
 EXPERIMENTS = [SCORES, BELIEFS]
 

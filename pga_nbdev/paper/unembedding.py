@@ -48,14 +48,12 @@ SPECTRUM = Experiment(
     "spectrum",
     "spectrum",
     _spectrum,
-    titles={"fig6": "Figure 6. The spectrum of the unembedding"},
     cost=Cost(lambda times, job: times.spectrum(), "spectra"),
 )
 EMBEDDING = Experiment(
     "embedding",
     "embedding",
     _embedding,
-    titles={"embedding": "The input embedding in place of the unembedding"},
     cost=Cost(lambda times, job: times.scoring() + times.spectrum()),
 )
 EXPERIMENTS = [PROFILES, SPECTRUM, EMBEDDING]

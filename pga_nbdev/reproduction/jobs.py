@@ -429,7 +429,7 @@ class Need:
         checkpoint = model.checkpoint
         if not (checkpoint and (checkpoint.downloaded or checkpoint.dropped)):
             return 0
-        folder = model.cache_folder(f"states-{model.precision}")
+        folder = model.states_folder()
         if not folder or not (held := folder.held(["loss"] if self.work.loss else [])):
             return 0
         contexts = self.job.contexts(self.work.contexts)[self.member]
