@@ -22,7 +22,7 @@ MANUAL = "\n".join(PAGES.values())
 BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
 SPANS = re.findall(r"`([^`]+)`", BLOCK.sub("", MANUAL))
 COMMANDS = typer.main.get_group(app).commands
-OPTIONS = {field.name for field in fields(Options)} | {"tokenizer", "basis", "unembedding"}
+OPTIONS = {field.name for field in fields(Options)} | {"tokenizer", "basis", "maps", "unembedding"}
 
 
 def blocks(language):
@@ -143,7 +143,7 @@ def test_the_shared_options_are_flags_and_keywords_with_their_defaults(name):
     for shown, default, *_ in listed:
         for flag in flags_in(shown):
             assert flag in flags
-            keyword = flag.lstrip("-").replace("-", "_").replace("no_cache", "cache")
+            keyword = flag.lstrip("-").replace("-", "_").removeprefix("no_")
             assert keyword in ("out", "format") or takes(resolve(name), keyword), keyword
             if flags[flag].default not in (None, False):
                 assert str(flags[flag].default) in re.split("[`, ]+", default), flag

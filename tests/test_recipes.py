@@ -10,7 +10,7 @@ import shutil
 
 import matplotlib.pyplot as plt
 import pandas as pd
-from helpers import ROOT, passages, save_model, tiny_model
+from helpers import ROOT, passages, save_model
 
 PAGE = (ROOT / "docs" / "recipes.md").read_text("utf-8")
 SHAPE = {"hidden_size": 256, "num_hidden_layers": 2}
@@ -28,7 +28,6 @@ def make_models(home):
         shutil.copytree(small, copy)
     for step in (500, 1000):
         save_model(home / "training" / f"checkpoint-{step}", seed=step, **SHAPE)
-    tiny_model(seed=1, **SHAPE).save_pretrained(home / "weights-only")
 
 
 def make_texts(home):
@@ -57,6 +56,9 @@ def test_the_recipes_run(pga_command, tmp_path, monkeypatch):
         exec(block, names)
     plt.close("all")
     assert names["table"].layer.tolist() == [0, 1, 2] and not names["kinds"].paired
+    assert not set(names["fitting"].text_index) & set(names["scored"].text_index)
+    lens, control = (profile.table.z for profile in names["lensed"])
+    assert lens[1] != control[1] and lens[2] == control[2]  # the last map is the identity
     assert names["run"].table.step.unique().tolist() == [500, 1000]
     assert (tmp_path / "runs" / "training" / "track.pdf").exists()
     assert len(names["ax"].get_legend().get_texts()) >= 2 and (tmp_path / "gap.pdf").exists()
