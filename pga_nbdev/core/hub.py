@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ANSWERS', 'HubFault', 'unless_refused', 'never_answered', 'is_passing', 'patiently', 'Answers', 'run_answers',
-           'answering', 'is_offline', 'cache_home', 'hub_folder', 'unavailable']
+           'with_variable', 'answering', 'is_offline', 'cache_home', 'hub_folder', 'unavailable']
 
 # %% ../../nbs/core/06_hub.ipynb #c2f68dcc
 import json
@@ -12,7 +12,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -139,15 +139,20 @@ def run_answers() -> Answers | None:
 
 
 @contextmanager
-def answering(answers: Answers) -> Iterator[None]:
-    "Go by these answers, here and in every process that is started meanwhile."
-    before = os.environ.get(ANSWERS)
-    os.environ[ANSWERS] = json.dumps(asdict(answers))
+def with_variable(name: str, value: str) -> Iterator[None]:
+    "Set an environment variable for a while."
+    before = os.environ.get(name)
+    os.environ[name] = value
     try:
         yield
     finally:
-        del os.environ[ANSWERS]
-        os.environ.update({ANSWERS: before} if before else {})
+        del os.environ[name]
+        os.environ.update({name: before} if before else {})
+
+
+def answering(answers: Answers) -> AbstractContextManager[None]:
+    "Go by these answers, here and in every process that is started meanwhile."
+    return with_variable(ANSWERS, json.dumps(asdict(answers)))
 
 # %% ../../nbs/core/06_hub.ipynb #ac43e4f3
 def is_offline() -> bool:

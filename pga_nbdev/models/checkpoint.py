@@ -10,20 +10,15 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download, list_repo_tree, model_info, snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
-from huggingface_hub.utils import (  # type: ignore[attr-defined]
-    are_progress_bars_disabled,
-    disable_progress_bars,
-    enable_progress_bars,
-)
 
-from ..core.errors import ModelUnavailable, PGAError, first_line
+from ..core.errors import ModelUnavailable, PGAError, first_line, showing_progress
 from ..core.files import write_files, writing_to
 from ..core.hub import HubFault, hub_folder, is_offline, patiently, run_answers, unavailable
 from pga_nbdev.models.identity import (
@@ -49,18 +44,6 @@ SMALL_FILES = [
     "*.jinja",
     "*.index.json",
 ]
-
-
-@contextmanager
-def _quiet_downloads() -> Iterator[None]:
-    hide = not are_progress_bars_disabled()
-    if hide:
-        disable_progress_bars()
-    try:
-        yield
-    finally:
-        if hide:
-            enable_progress_bars()
 
 
 def _settled_folder(label: str) -> Path | None:
@@ -115,7 +98,7 @@ def _snapshot(repository: "_Repository") -> Path:
             return Path(last())
         raise
     fetch = partial(hf_hub_download, name, revision=commit, cache_dir=cache)
-    with _quiet_downloads(), ThreadPoolExecutor(4) as pool:
+    with showing_progress(False), ThreadPoolExecutor(4) as pool:
         folder, *_ = [Path(file).parent for file in pool.map(fetch, wanted or ["config.json"])]
     if revision != commit:  # written last, so that offline the name stands for a whole snapshot
         with suppress(PGAError):  # the cache may be read-only

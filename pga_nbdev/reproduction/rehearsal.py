@@ -6,7 +6,6 @@
 __all__ = ['Rehearsal', 'rehearse_passes', 'rehearse', 'describe_rehearsal']
 
 # %% ../../nbs/reproduction/14_rehearsal.ipynb #590d736b
-import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -25,7 +24,7 @@ from tokenizers import ByteLevelBPETokenizer
 
 from ..core.errors import PGAError, first_line, note, require
 from ..core.files import writing_to
-from ..core.hub import cache_home
+from ..core.hub import cache_home, with_variable
 from ..core.machine import describe_device, is_exclusive, is_out_of_memory, torch_device
 from ..method.nulls import null_bases
 from ..method.score import score_layers
@@ -205,16 +204,11 @@ def _watching_memory(device: str) -> Iterator[list[int]]:
 @contextmanager
 def _scratch() -> Iterator[Path]:
     "A folder that is also the cache for a while. It is beside the real one, and so on its disk."
-    before = os.environ.get("PGA_CACHE")
     with writing_to(home := cache_home()):
         home.mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(dir=home, prefix="rehearsal-")
-    try:
-        with folder as os.environ["PGA_CACHE"]:
-            yield Path(folder.name)
-    finally:
-        del os.environ["PGA_CACHE"]
-        os.environ.update({"PGA_CACHE": before} if before else {})
+    with folder, with_variable("PGA_CACHE", folder.name):
+        yield Path(folder.name)
 
 # %% ../../nbs/reproduction/14_rehearsal.ipynb #ad588f97
 @dataclass
