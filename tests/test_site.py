@@ -43,7 +43,8 @@ def test_the_reference_has_every_name_and_argument():
     for name in pga.__all__:
         if not inspect.isclass(thing := getattr(pga, name)):
             arguments = inspect.signature(thing).parameters
-            assert [key for key in arguments if f"{key}: " not in sections[name]] == []
+            assert [key for key in arguments if f"`{key}`" not in sections[name]] == []
+    assert re.search(r"^\| `min_tokens` \| 64 \| \w", sections["measure"], re.M)
     assert "### Profile.save" in sections["Profile"] and "| `hidden` |" in sections["States"]
 
 
@@ -58,6 +59,13 @@ def test_the_reference_has_every_flag_that_help_prints(pga_command, monkeypatch)
         printed = re.sub(r"\x1b\[[0-9;]*m", "", pga_command(*name.split()[1:], "--help")[1])
         flags = set(re.findall(r"^\W+?(--[\w-]{2,})", printed, re.M))
         assert flags - set(re.findall(r"--[\w-]+", section)) == {"--help"}, name
+
+
+def test_each_flag_has_an_entry_in_the_search():
+    entries = {entry["title"].split()[0]: entry for entry in reference.flag_entries()}
+    assert entries["--per-text"]["href"] == "reference/commands.html#pga-measure"
+    assert entries["--revisions"]["section"] == "pga track"
+    assert [flag for flag, entry in entries.items() if not entry["text"]] == []
 
 
 def test_links_turn_to_pages_but_not_in_code(tmp_path):
@@ -127,6 +135,8 @@ def test_the_check_in_a_browser(tmp_path):
             "clipped": f"<div style='overflow: hidden'>{table}</div>",
             "folded": "<details><p style='width: 600px'>wide</details>",
             "picture": "<img src='gone.png'>",
+            "words": f"<div class='table-box words' style='overflow-x: auto'>{table}</div>",
+            "numbers": f"<div class='table-box numbers' style='overflow-x: auto'>{table}</div>",
             "formula": "<span class='math'>$x$</span>",
             "script": "<script>missing()</script>",
             "outside": f"<script src='{elsewhere}a.js'></script>",

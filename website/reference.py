@@ -4,6 +4,7 @@ import ast
 import inspect
 import io
 import re
+import textwrap
 import tokenize
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -111,22 +112,32 @@ def flag_entries() -> list[dict[str, Any]]:
 
 
 def _signature(name: str, function: Any) -> str:
-    """A call's signature, with each type as the source spells it."""
-    source = inspect.getsource(inspect.unwrap(function))
-    node: Any = ast.parse(f"if 1:\n{source}" if source[0] == " " else source).body[0]
-    node = node.body[0] if isinstance(node, ast.If) else node
-    node.args.args = [given for given in node.args.args if given.arg not in ("self", "cls")]
-    arguments = re.sub(r"(: [^=]+)=", r"\1 = ", ast.unparse(node.args))
-    if "__signature__" in vars(function):  # it spells out its **options
-        written = {given.arg for given in (*node.args.args, *node.args.kwonlyargs)}
-        more = [str(p) for p in function.__signature__.parameters.values() if p.name not in written]
-        spelt = ", ".join(["*"] * (not node.args.kwonlyargs) + more)
-        arguments = arguments.replace("**options: Any", spelt.replace("collections.abc.", ""))
-    if len(name + arguments) > 70:
-        lines = re.split(r", (?=\*|\w+: )", arguments)
-        arguments = "\n" + "".join(f"    {line},\n" for line in lines)
-    returns = f" -> {ast.unparse(node.returns).strip(chr(39))}" if node.returns else ""
-    return fenced(f"{name}({arguments}){returns}", "python")
+    """A call with its defaults. The types would crowd it, and the arguments are described below."""
+    given = inspect.signature(function).parameters.values()
+    bare = [one.replace(annotation=one.empty) for one in given if one.name not in ("self", "cls")]
+    call = name + str(inspect.Signature(bare))
+    return fenced(
+        textwrap.fill(call, 90, subsequent_indent="    ", break_on_hyphens=False), "python"
+    )
+
+
+def _described(thing: Any) -> tuple[str, list[Option]]:
+    """A docstring's prose, and the entries of its Parameters section."""
+    prose, _, listed = inspect.cleandoc(thing.__doc__).partition("\nParameters\n----------\n")
+    entries = re.findall(r"^(\w+) : (.*)\n((?:    .*\n?)*)", listed, re.M)
+    return _prose(prose), [
+        Option(name, name, _prose(default.removeprefix("default ")), _prose(" ".join(text.split())))
+        for name, default, text in entries
+    ]
+
+
+def _arguments(thing: Any) -> list[str]:
+    """A table of the arguments. Those that mean the same as in `measure` are described there."""
+    own = _described(thing)[1]
+    shared = [one for one in own if one in _described(pga.measure)[1] and thing is not pga.measure]
+    names = ", ".join(f"`{one.name}`" for one in shared)
+    table = _option_table([one for one in own if one not in shared])
+    return [table, f"As in [`measure`](#pga.measure): {names}." * bool(shared)]
 
 
 def _fields(owner: type) -> list[tuple[str, str]]:
@@ -182,13 +193,9 @@ def python_page() -> Page:
     for name in names:
         thing = things[name]
         parts.append(f"## pga.{name} {{#pga.{name}}}")
-        about = f"{_linked(_prose(thing.__doc__))}\n\n{_notebook(thing)}."
-        if not inspect.isclass(thing):
-            parts += [_signature(name, thing), about]
-            continue
-        parts.append(about)
-        if "def __init__" in inspect.getsource(thing):
-            parts.append(_signature(name, thing.__init__))
-        parts += _members(name, thing)
+        prose, arguments = _described(thing)
+        parts += [_signature(name, thing)] if arguments or not inspect.isclass(thing) else []
+        parts += [_linked(prose), *_arguments(thing), f"{_notebook(thing)}."]
+        parts += _members(name, thing) if inspect.isclass(thing) else []
     source = PurePosixPath("reference/python.md")
     return Page(source, "Python names", "\n\n".join(parts), "Everything in `pga.__all__`.")

@@ -12,6 +12,7 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import tee
 from typing import TYPE_CHECKING, Any
 
@@ -34,25 +35,31 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # %% ../../nbs/studies/07_monitor.ipynb #5fb24fbf
-@takes_options(without=["revision"])
+_ALSO = ("tokenizer", "basis", "maps")
+_live_options = partial(
+    takes_options,
+    *_ALSO,
+    without=["revision", "precision", "trust_remote_code", "cache"],
+    n="How many contexts: by default 200, or all of a shorter list.",
+    device="Where to score. The model runs where it is.",
+)
+
+
+@_live_options(model="A loaded model.")
 def monitor(
     model: Any,
     texts: Texts = "builtin",
     *,
-    tokenizer: Any = None,
-    basis: Any = None,
     n: int | None = None,
     device: str = "cpu",
     **options: Any,
 ) -> dict[str, float]:
     """A loaded model's `pga/z_layer_0` …, `pga/z_robust_layer_0` … and `pga/masked_layers`.
 
-    `pga/min_z` and `pga/min_z_robust` are the least of each. `n` is at most 200 unless given, and
-    `device` is where to score. With `bootstrap`, each score also has its interval, as in
-    `pga/z_low_layer_0` and `pga/z_high_layer_0`.
+    `pga/min_z` and `pga/min_z_robust` are the least of each. With `bootstrap`, each score also has
+    its interval, as in `pga/z_low_layer_0` and `pga/z_high_layer_0`.
     """
-    given = options | {"n": n, "device": device, "tokenizer": tokenizer, "basis": basis}
-    return _logs(_live_profile(model, texts, given))
+    return _logs(_live_profile(model, texts, options | {"n": n, "device": device}))
 
 
 def _logs(profile: Profile) -> dict[str, float]:
@@ -82,10 +89,10 @@ def _random_states_kept() -> Iterator[None]:
 
 
 def _live_profile(model: Any, texts: Texts, given: dict[str, Any]) -> Profile:
-    options = Options.of(given, ignore=["tokenizer", "basis"])
+    options = Options.of(given, ignore=[*_ALSO, "progress"])
     n = options.n or min(200, context_count(texts, options))
     with _random_states_kept():
-        return measure(model, texts, **{"device": "cpu", **given, "n": n})
+        return measure(model, texts, **given | {"n": n})
 
 # %% ../../nbs/studies/07_monitor.ipynb #2e8a4ca2
 def _report(logs: dict[str, float], args: Any, state: Any, control: Any) -> None:
@@ -130,21 +137,31 @@ def _track_so_far(
     return replace(track, table=table[track.table.columns])
 
 # %% ../../nbs/studies/07_monitor.ipynb #28e0e397
+@_live_options(
+    every="Score after so many steps, and at the start and the end.",
+    tokenizer="By default that of the Trainer's `processing_class`.",
+)
 class PGACallback(TrainerCallback):
     """Logs each layer's z and z_robust, and the number of masked layers, during training.
 
-    It scores first, `every` so many steps, and last. The other arguments are those of `monitor`.
-    The tokenizer is by default that of the Trainer's `processing_class`. `history` is the list of
-    what was logged, and `track` the same as a `Track`.
+    Give it to a `Trainer` in `callbacks`. Its `history` is the list of what was logged, and its
+    `track` the same as a `Track`.
     """
 
     def __init__(
-        self, texts: Texts = "builtin", *, every: int = 500, tokenizer: Any = None, **options: Any
+        self,
+        texts: Texts = "builtin",
+        *,
+        every: int = 500,
+        n: int | None = None,
+        device: str = "cpu",
+        **options: Any,
     ):
-        Options.of(options, ignore=["basis"])
+        options |= {"n": n, "device": device}
+        Options.of(options, ignore=[*_ALSO, "progress"])
         self.texts = texts
         self.every = whole_number("every", every, 1)
-        self.tokenizer = tokenizer
+        self.tokenizer = options.get("tokenizer")
         self.options = options
         self.history: list[dict[str, float]] = []
         self._profiles: dict[int, Profile] = {}

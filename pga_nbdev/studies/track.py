@@ -22,7 +22,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import PGAError, first_line, note, progress_bar
-from ..core.options import Options, check_count, takes_options, whole_number
+from ..core.options import Options, check_count, documented, takes_options, whole_number
 from ..method.robust import is_masked
 from ..models.cache import Rows
 from ..models.checkpoint import Checkpoint
@@ -34,7 +34,7 @@ from ..results.store import FORMAT_VERSION, Files, content_hash
 from ..results.style import INK, theme
 from ..results.tables import records
 from .measure import profile_of
-from .sample import Sample
+from .sample import Sample, subspace_in
 from ..texts.contexts import Contexts, choose_contexts, context_count
 from ..texts.sources import Texts, read_texts
 
@@ -346,15 +346,14 @@ class _Tracker:
     contexts: Contexts
     tokenizer: Any  # the one that the caller gave
     found_tokenizer: Any
-    basis: Any
-    k: float | None  # as the caller gave it
+    subspace: Mapping[str, Any]  # as the caller gave it
     seen: dict[bytes, str] = field(default_factory=dict)  # checkpoints, by a hash of their states
     notes: list[str] = field(default_factory=list)
 
     def measure(self, place: str) -> Profile:
         model = Model(place, self.options, self.tokenizer)
         _check_tokenizer(model, self.found_tokenizer, self.contexts)
-        sample = Sample.on(model, self.contexts, self.basis, self.k)
+        sample = Sample.on(model, self.contexts, **self.subspace)
         profile = _cached_profile(sample)
         digest = hashlib.sha256(sample.states.hidden[-1].tobytes()).digest()
         if (twin := self.seen.setdefault(digest, place)) != place:
@@ -385,9 +384,10 @@ def _measure_each(
     return profiles, failed
 
 # %% ../../nbs/studies/06_track.ipynb #84db23ac
-def _tracker(places: list[str], texts: Texts, tokenizer: Any, basis: Any, given: Any) -> _Tracker:
+def _tracker(places: list[str], texts: Texts, given: Mapping[str, Any]) -> _Tracker:
     "Check the options, and choose the contexts."
-    options = Options.of(given)
+    options = Options.of(given, ignore=("tokenizer", "basis", "maps"))
+    tokenizer = given.get("tokenizer")
     if options.revision:
         raise PGAError("track takes revisions=, a list, in place of one revision.")
     read_texts(texts, options.column)  # a missing file is reported before anything is fetched
@@ -395,33 +395,35 @@ def _tracker(places: list[str], texts: Texts, tokenizer: Any, basis: Any, given:
     found = _find_tokenizer(places, options) if tokenizer is None else None
     reader = found if tokenizer is None else Model(places[0], options, tokenizer).tokenizer
     (contexts,) = choose_contexts(texts, [reader], options)
-    return _Tracker(options, contexts, tokenizer, found, basis, given.get("k"))
+    return _Tracker(options, contexts, tokenizer, found, subspace_in(given))
 
 # %% ../../nbs/studies/06_track.ipynb #423cf581
 _IDENTITY = ("model", "revision", "commit", "fingerprint")
 
 
-@takes_options(without=["revision"])
+@takes_options(
+    "tokenizer",
+    "basis",
+    "maps",
+    without=["revision"],
+    model="A folder of checkpoint-N or stepN folders, or a hub id with its `revisions`.",
+    revisions='Hub revisions or sub-folders, such as ["step0", "step1000", "main=143000"].',
+)
 def track(
     model: str | os.PathLike[str],
     texts: Texts = "builtin",
     *,
     revisions: str | Iterable[str] | Mapping[str, int] | None = None,
-    tokenizer: Any = None,
-    basis: Any = None,
     **options: Any,
 ) -> Track:
     """Subspace PGA of every checkpoint of a training run, on the same contexts.
 
-    `model` is a folder of `checkpoint-N` or `stepN` folders, or a hub id with its `revisions`, such
-    as ["step0", "step1000", "main=143000"]. For a folder, `revisions` names sub-folders. A
-    run of PEFT adapters starts from their base model, as step 0. A checkpoint that fails is listed
-    in the result's `failed`, and one that was finished before is
-    read from the cache.
+    Gives a `Track`. A run of PEFT adapters starts from their base model, as step 0. A checkpoint
+    that fails is listed in `failed`, and one that was finished before is read from the cache.
     """
     places, notes = checkpoints_of(model, revisions)
     above = [os.fspath(model)] * os.path.isdir(os.path.expanduser(model))
-    tracker = _tracker([*places.values(), *above], texts, tokenizer, basis, options)
+    tracker = _tracker([*places.values(), *above], texts, options)
     if 0 not in places and (base := _base_of(places.values(), tracker.options)):
         places = {0: base} | places
         notes.append(f"Step 0 is {base}, which these checkpoints adapt.")
@@ -473,15 +475,18 @@ def history_table(history: Any) -> pd.DataFrame:
     return table.rename_axis(columns=None).reset_index()
 
 # %% ../../nbs/studies/06_track.ipynb #06ef37ce
-def plot_history(history: Iterable[Mapping[str, Any]], ax: "Axes | None" = None) -> "Axes":
-    """The step × layer heat map of Figure 4, from `monitor`'s dictionaries.
-
-    Each may have a `step`. A callback's `history`, a Trainer's `log_history` and a data frame of
-    either will do.
-    """
+@documented(
+    history="The dictionaries of `monitor`, each with a `step` or all without. A callback's "
+    "`history`, a Trainer's `log_history` and a data frame of either will do.",
+    change="Draw each score less its value at the first step.",
+)
+def plot_history(
+    history: Iterable[Mapping[str, Any]], ax: "Axes | None" = None, *, change: bool = False
+) -> "Axes":
+    "The step × layer heat map of the paper's Figure 4, from scores that were logged."
     table = history_table(history)
     if "z" not in table:
         raise PGAError(
             "The history holds no scores. Keep each as {'step': step, **pga.monitor(...)}."
         )
-    return Track(table).plot(ax)
+    return Track(table).plot(ax, change=change)
