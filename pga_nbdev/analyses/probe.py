@@ -268,7 +268,9 @@ class Probe(Analysis):
 # %% ../../nbs/analyses/06_probe.ipynb #78604e32
 @Probe.takes_options(
     labels="The column of the texts' source that holds each class, or a list with a class for each "
-    "of its items. If `model` is a `States` or an array, a list with one for each row.",
+    "of its items. If `model` is a `States` or an array, a list with one for each row. Texts "
+    "with no label, or with -1 in a ClassLabel column, are skipped. 1 and 1.0, or pos and Pos, are "
+    "one class.",
     n="How many contexts. They are drawn at random from the texts that have a label.",
 )
 def probe(

@@ -75,6 +75,7 @@ def cross_model_rsa(
 # %% ../../nbs/analyses/07_rsa.ipynb #24755e94
 class Rsa(Analysis):
     uses = ("layers", "site", "ccr", "k", "readout", "n_null")
+    lacks = ("readout_b", "basis_b", "maps_b")
 
     def run(self, model: Any, texts: Any, given: Given) -> Table:
         "The second model is `given` as `b`."
