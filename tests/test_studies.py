@@ -72,7 +72,7 @@ def test_the_report_in_a_browser(masked, tmp_path):
         and "&lt;b&gt;=" in page
         and "<b>" not in page
     )
-    assert re.findall(r'<img[^>]* src="(.{15})', page) == ["data:image/png;"] * 2
+    assert re.findall(r'<img[^>]* src="(.{15})', page) == ["data:image/png;"] * 3
 
 
 def test_each_control_is_an_option_of_measure(pga_command, folder, tmp_path):

@@ -20,6 +20,7 @@ from ..core.arrays import Array
 from ..core.errors import PGAError
 from ..core.options import MASKED_BELOW
 from .controls import excused, score_together
+from .why import closed_form
 from pga_nbdev.method.components import (
     context_features,
     principal_directions,
@@ -53,6 +54,8 @@ TABLES = {
     "loadings": ["layer", "component", "kind", "text", "share", "contexts", "text_index"],
     "bands": ["layer", "first", "last", "rho", "z"],
     "behaviour": ["layer"],
+    "terms": ["layer", "dimension", "chance", "inside", "overlap", "lift", "predicted"],
+    "pulls": ["layer", "component", "share", "overlap", "pull"],
 }
 _WHOLE = ["layer", "n", "searched_to", "component", "block", "contexts", "first", "last"]
 KINDS: dict[str, Any] = dict.fromkeys(_WHOLE, "int64")
@@ -148,21 +151,18 @@ def to_search(sample: Sample, profile: Profile) -> Iterator[tuple[list[int], Any
 
 # %% ../../nbs/diagnosis/02_causes.ipynb #0580808e
 def score_bands(sample: Sample, profile: Profile) -> pd.DataFrame:
-    "rho and z of each low layer in each block of k singular directions."
-    if not (low := low_layers(profile)):
-        return empty_table("bands")
+    "rho and z of each layer in each block of k singular directions."
     options = sample.options
     directions = Readout.of(options).spectrum(sample.states).directions
     k = options.k
     starts = np.array(sorted({*range(0, len(directions) - k + 1, k), len(directions) - k}))
-    layers = sample.every_layer()
     bases = np.stack([directions[:, i : i + k] for i in starts])
-    rhos = readout_rhos([layers[layer] for layer in low], bases, options.ccr, sample.device)
+    rhos = readout_rhos(sample.chosen(), bases, options.ccr, sample.device)
     if not Null.named(options.null).uniform:
-        profile = profile_of(sample.varied(layers=low, null="uniform", bootstrap=0))
-    null = profile.table.set_index("layer").loc[low]
+        profile = profile_of(sample.varied(null="uniform", bootstrap=0))
+    null = profile.table
     z = (rhos - null[["null_mean"]].to_numpy()) / null[["null_std"]].to_numpy()
-    places = pd.MultiIndex.from_product([low, starts + 1], names=["layer", "first"])
+    places = pd.MultiIndex.from_product([sample.layers, starts + 1], names=["layer", "first"])
     table = places.to_frame(index=False)
     return table.assign(last=table["first"] + k - 1, rho=rhos.ravel(), z=z.ravel())
 
@@ -331,6 +331,8 @@ def findings(sample: Sample, profile: Profile) -> tuple[dict[str, Any], dict[str
             with excused(left_out, name):
                 pieces[name].append(make())
     pieces["causes"].append(artefacts(sample, profile))
+    for name, table in closed_form(sample, profile).items():
+        pieces[name] = [empty_table(name), table]
     found: dict[str, Any] = {name: _by_layer(some) for name, some in pieces.items()}
     found["causes"] = found["causes"].merge(profile.table.filter(["layer", "z_robust"]))
     found |= {"bands": empty_table("bands"), "behaviour": behaviour, "directions": directions}

@@ -24,7 +24,7 @@ from ..method.score import Question, check_scored, score, summarise
 from ..results.result import Profile, disagreeing
 from ..results.run import unequal_n
 from ..studies.measure import profile_of
-from ..studies.readouts import OwnBasis
+from ..studies.readouts import Mapped, OwnBasis
 from ..studies.sample import Sample
 
 if TYPE_CHECKING:
@@ -182,6 +182,8 @@ def _controls_for(sample: Sample) -> dict[str, Options]:
     controls = control_options(sample.options, sample.states.hidden.shape[2])
     if sample.states.origin.tied:
         controls.pop(EMBEDDING_CONTROL, None)
+    if isinstance(sample.readout, Mapped):
+        controls.pop("fisher readout", None)
     if not isinstance(sample.readout, OwnBasis):
         return controls
     fixed = (sample.options.k, sample.options.readout)

@@ -9,7 +9,7 @@ __all__ = ['diagnose', 'Diagnosis']
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +21,7 @@ import pandas as pd
 from ..core.arrays import Array
 from ..core.errors import PGAError
 from ..core.files import csv_text
-from ..core.options import takes_options
+from ..core.options import documented, takes_options
 from pga_nbdev.diagnosis.causes import (
     KINDS,
     TABLES,
@@ -41,6 +41,7 @@ from pga_nbdev.diagnosis.controls import (
     verdicts,
 )
 from .report import explain, paper_table, printed, render_report, summary
+from .why import contrasting, draw_why, why_png
 from ..results.legacy import note_new_verdicts, unquoted
 from ..results.result import Profile, Result, load
 from ..results.run import and_list, describe_run, method_sentence
@@ -53,33 +54,25 @@ from pga_nbdev.results.store import (
     read_table,
     reading,
 )
-from ..results.style import display_name, make_legible, theme
+from ..results.style import display_name, footer, make_legible, theme
 from ..results.tables import records
 from ..studies.measure import profile_of
 from ..studies.readouts import OwnBasis
-from ..studies.sample import open_sample
+from ..studies.sample import NOT_OPTIONS, open_sample
 from ..texts.sources import Texts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # %% ../../nbs/diagnosis/04_diagnose.ipynb #6e52b092
-@takes_options()
-def diagnose(
-    model: Any,
-    texts: Texts = "builtin",
-    *,
-    tokenizer: Any = None,
-    basis: Any = None,
-    **options: Any,
-) -> "Diagnosis":
+@takes_options(*NOT_OPTIONS)
+def diagnose(model: Any, texts: Texts = "builtin", **options: Any) -> "Diagnosis":
     """A model's profile under every control, the cause of each z below −3, and its behaviour.
 
     In the model's place can stand a `States`, or an array with `unembedding=`. What those cannot
     give is listed, with the reason, in `left_out`.
     """
-    given = options | {"tokenizer": tokenizer, "basis": basis}
-    sample = open_sample(model, texts, given, sites=None)
+    sample = open_sample(model, texts, options, sites=None)
     profile = profile_of(sample)
     robustness, refused = run_controls(sample, profile)
     found, left_out = findings(sample, profile)
@@ -101,11 +94,13 @@ class Diagnosis(Result):
     causes: pd.DataFrame  # per layer with z < −3: its cause, rho_fall, null_rise, restoring_ccr
     components: pd.DataFrame  # per responsible component: variance, overlap, and what it tracks
     loadings: pd.DataFrame  # the last tokens and the contexts that load most on each of those
-    bands: pd.DataFrame  # per such layer and block of k singular vectors: z
+    bands: pd.DataFrame  # per layer and block of k singular vectors: z
     behaviour: pd.DataFrame  # per layer: JSD-PGA and the logit lens
     attribution: pd.DataFrame = field(default_factory=empty_table)  # each writer's share
     directions: dict[int, Array] = field(default_factory=dict)  # the components by layer, (d, r)
     left_out: dict[str, str] = field(default_factory=dict)  # what could not be made, and why
+    terms: pd.DataFrame = field(default_factory=lambda: empty_table("terms"))  # the closed form
+    pulls: pd.DataFrame = field(default_factory=lambda: empty_table("pulls"))  # by component
 
     @property
     def table(self) -> pd.DataFrame:
@@ -146,7 +141,7 @@ class Diagnosis(Result):
         return self.profile.heading()
 
     def body(self) -> list[str | pd.DataFrame]:
-        return [*printed(self.profile, self.tables())]
+        return printed(self.profile, self.tables())
 
     def note_lines(self) -> list[str]:
         return ["", *super().note_lines()] if self.notes else []
@@ -165,15 +160,32 @@ class Diagnosis(Result):
         return self.profile.to_dict() | words | tables
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        "Draw z under every control as a heat map."
+        "Draw z under every control as a heat map. A new figure has `plot_why` under it."
         from pga_nbdev.results.plots import axes_or_new
 
         with theme():
+            if ax is None and len(self.terms):
+                figure = _pyplot_figure(self.profile, 8, 7.8)
+                above, below = figure.add_gridspec(2, height_ratios=[4.4, 3.4])
+                ax = figure.add_subplot(above.subgridspec(1, 1)[0])
+                _why_panels(self, below, contrasting(self.profile))
             ax = axes_or_new(ax, describe_run(self.profile.run), _GRID_SIZE)
             draw_controls(self.robustness, ax)
             ax.set_title(f"z of {display_name(self.profile.name)} under each control")
             make_legible(ax)
         return ax
+
+    @documented(layers="The layers to draw. By default, a high one and the lowest masked one.")
+    def plot_why(self, layers: int | Sequence[int] | None = None) -> "list[Axes]":
+        "Draw each component's variance against its overlap, and mark those that decide the score."
+        if self.terms.empty:
+            raise PGAError("This diagnosis was saved without its pulls. Run diagnose again.")
+        chosen = contrasting(self.profile) if layers is None else np.ravel(layers).tolist()
+        if not chosen or not set(chosen) <= set(self.terms.layer):
+            raise PGAError(f"Choose among those that were scored: {self.terms.layer.tolist()}.")
+        with theme():
+            size = 3.8 * min(len(chosen), 3), 3.4 * -(-len(chosen) // 3)
+            return _why_panels(self, _pyplot_figure(self.profile, *size).add_gridspec()[0], chosen)
 
     def plot_writers(self, ax: "Axes | None" = None) -> "Axes":
         "Draw the share of each responsible component that each attention and MLP wrote."
@@ -194,6 +206,22 @@ class Diagnosis(Result):
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         "Open a diagnosis that `save` or `pga diagnose --out` wrote."
         return cls(**_read(Path(folder).expanduser()))
+
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #2d30c19a
+def _pyplot_figure(profile: Profile, width: float, height: float) -> Any:
+    import matplotlib.pyplot as plt
+
+    figure = plt.figure(figsize=(width, height), layout="constrained")
+    footer(figure, describe_run(profile.run))
+    return figure
+
+
+def _why_panels(found: Diagnosis, place: Any, layers: Sequence[int]) -> "list[Axes]":
+    "Fill a place in a figure's grid with a panel for each layer, three to a row."
+    grid = place.subgridspec(-(-len(layers) // 3), min(len(layers), 3))
+    axes = [grid.figure.add_subplot(grid[i]) for i in range(len(layers))]
+    draw_why(axes, layers, found.profile, found.tables())
+    return axes
 
 # %% ../../nbs/diagnosis/04_diagnose.ipynb #d525c632
 def _npy_bytes(array: Array) -> bytes:
@@ -216,6 +244,8 @@ def _files(found: Diagnosis) -> Files:
     files |= {f"components_layer{i}.npy": _npy_bytes(v) for i, v in found.directions.items()}
     if len(found.attribution):
         files["writers.png"] = png_of(found.plot_writers, caption, writers_size(found.attribution))
+    if len(found.terms):
+        files["why.png"] = why_png(found.profile, found.tables())
     files["robustness.png"] = png_of(found.plot, caption, _GRID_SIZE)
     report = render_report(found.profile, found.tables(), words["explanation"], files)
     return files | {"report.html": report}
@@ -236,6 +266,7 @@ def _check_together(tables: Mapping[str, pd.DataFrame], profile: Profile) -> Non
         if lacking := set(TABLES[name]) - set(table):
             raise ValueError(f"{name}.csv lacks {', '.join(sorted(lacking))}")
     layers = profile.table.layer.tolist()
+    scored = profile.table.dropna(subset="z").layer.tolist()
     robustness = tables["robustness"]
     measured = robustness.z[robustness.control == AS_MEASURED]
     agrees = {
@@ -245,6 +276,8 @@ def _check_together(tables: Mapping[str, pd.DataFrame], profile: Profile) -> Non
         "causes": tables["causes"].layer.tolist()
         == (low_layers(profile) if "cause" in tables["causes"] else profile.masked),
         "behaviour": tables["behaviour"].layer.tolist() == layers,
+        "terms": tables["terms"].layer.tolist() in ([], scored),
+        "pulls": tables["pulls"].layer.unique().tolist() == tables["terms"].layer.tolist(),
     }
     for name, agreed in agrees.items():
         if not agreed:
@@ -260,8 +293,8 @@ def _read(path: Path) -> dict[str, Any]:
     with reading(path):
         listed = json.loads((path / "run.json").read_bytes()).get("files", {})
         words = read_record(path / "diagnosis.json") if "diagnosis.json" in listed else {}
-        tables = {"attribution": empty_table()}
-        stored = [name for name in TABLES if name != "attribution" or f"{name}.csv" in listed]
+        tables = {name: empty_table(name) for name in ("attribution", "terms", "pulls")}
+        stored = [name for name in TABLES if name not in tables or f"{name}.csv" in listed]
         tables |= {name: read_table(path / f"{name}.csv", KINDS) for name in stored}
         _check_together(tables, profile)
         for name in stored:

@@ -38,6 +38,7 @@ from pga_nbdev.diagnosis.controls import (
     sign_of,
     z_by_control,
 )
+from .why import why_png
 from ..method.nulls import Null
 from ..method.robust import side_of
 from ..results.legacy import cause_names
@@ -73,6 +74,7 @@ def _what_z_says(profile: Profile) -> str:
     qualifier = Null.named(settings["null"]).qualifier
     name = settings["readout"]
     which = _IN_PLAIN_WORDS.get(name) or f"that come from {READOUTS.get(name, name)}"
+    which += ", through the maps that were given" * bool(settings.get("maps_hash"))
     site = "" if settings["site"] == "resid" else f", here {SITES[settings['site']]}"
     robust = robust_clause(profile.run) if "z_robust" in profile.table else ""
     return (
@@ -318,13 +320,13 @@ def summary(profile: Profile, tables: Mapping[str, pd.DataFrame]) -> list[str]:
     return lines
 
 # %% ../../nbs/diagnosis/03_report.ipynb #2b8eff52
-def printed(profile: Profile, tables: Mapping[str, pd.DataFrame]) -> list[str]:
-    "The paragraphs of a printed diagnosis."
-    style = {"float_format": "{:+z.1f}".format, "na_rep": "-"}
-    parts = ["\n".join(summary(profile, tables))]
+def printed(profile: Profile, tables: Mapping[str, pd.DataFrame]) -> list[str | pd.DataFrame]:
+    "The paragraphs and tables of a printed diagnosis."
+    parts: list[str | pd.DataFrame] = ["\n".join(summary(profile, tables))]
     for heading, grid in by_question(tables["robustness"]).items():
         names = [row if asks(row) in (SAME, CAUSE) else f"{row}: {asks(row)}" for row in grid.index]
-        parts.append(f"{heading}\n{grid.set_axis(names).to_string(**style)}")
+        cells = grid.map("{:+z.1f}".format, na_action="ignore").fillna("-").rename(columns=str)
+        parts += [heading, cells.set_axis(names).reset_index(names="layer")]
     causes = {layer: describe_cause(layer, profile, tables) for layer in tables["causes"].layer}
     parts += [
         "\n".join(f"Layer {row.layer}: {row.verdict}" for row in tables["verdicts"].itertuples()),
@@ -332,7 +334,7 @@ def printed(profile: Profile, tables: Mapping[str, pd.DataFrame]) -> list[str]:
     ]
     if "kl" in tables["behaviour"]:
         heading = "Behaviour: the logit lens against the final prediction, and JSD-PGA"
-        parts.append(f"{heading}\n{format_table(tables['behaviour']).to_string(index=False)}")
+        parts += [heading, tables["behaviour"]]
     return parts
 
 # %% ../../nbs/diagnosis/03_report.ipynb #aece819d
@@ -379,7 +381,6 @@ def _section(layer: int, profile: Profile, tables: Mapping[str, pd.DataFrame]) -
         "cause": describe_cause(layer, profile, tables, sentences=0),
         "components": _components(layer, tables),
         "loadings": loadings.assign(text=[visible(text, spaces) for text, spaces in quoted]),
-        "bands": tables["bands"].query(f"layer == {layer}").drop(columns="layer"),
     }
 
 # %% ../../nbs/diagnosis/03_report.ipynb #c3d4a126
@@ -400,12 +401,16 @@ def render_report(
     answers: Mapping[str, str],
     files: Mapping[str, Any],
 ) -> str:
-    "The report's HTML. `files` holds profile.png, and writers.png if there is one."
+    "The report's HTML. `files` holds profile.png, and why.png and writers.png if there are any."
     import jinja2
 
     from pga_nbdev.results.plots import png_of
 
-    pictures = {name: files[name] for name in ("profile.png", "writers.png") if name in files}
+    pictures = {name: data for name, data in files.items() if name.endswith(".png")}
+    if "why.png" in pictures:
+        pictures["why_narrow.png"] = why_png(profile, tables, narrow=True)
+    bands = tables["bands"]
+    bands = bands.assign(block=[f"{row.first} to {row.last}" for row in bands.itertuples()])
     pictures["narrow.png"] = png_of(profile.plot, "", (3.4, 3))
     template = (package_files("pga_nbdev") / "data" / "report.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -416,6 +421,7 @@ def render_report(
         method=profile.method(),
         answers=answers,
         grids=by_question(tables["robustness"]),
+        bands=bands.pivot_table("z", "block", "layer", dropna=False, sort=False),
         sections=[_section(layer, profile, tables) for layer in tables["causes"].layer],
         pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
         in_words=_in_words,
