@@ -24,7 +24,7 @@ local function boxed(grid)
       end
     end
   end
-  local kind = 2 * numbers >= cells and "numbers" or #grid.colspecs > 2 and "words stacked" or "words"
+  local kind = 2 * numbers >= cells and "numbers" or "words"
   grid.colspecs = grid.colspecs:map(function(column) return { column[1] } end)
   return pandoc.Div(grid:walk({ Plain = sized }), { class = "table-box " .. kind, tabindex = "0" })
 end
