@@ -21,7 +21,6 @@ from ..reproduction.rows import Cost, Experiment
 from pga_nbdev.results.style import (
     BLUE,
     GREEN,
-    GREY,
     INK,
     display_name,
     model_style,
@@ -127,11 +126,9 @@ def _draw_troughs(ax: Axes, rows: pd.DataFrame) -> None:
         style = model_style(row.model, row.width) | {"label": None}
         ax.plot(row.width, row.min_z, **style, markersize=7)
         ax.plot(row.width, getattr(row, "paper_min_z", None), **style | hollow)
-    ax.plot([], [], marker="o", color=GREY, label="hollow: the paper", **hollow)
     width_axis(ax, rows.width)
     zero_line(ax)
-    ax.set(ylabel="lowest z", title="(b) By width")
-    ax.legend(loc="center right", handlelength=1)
+    ax.set(ylabel="lowest z", title="(b) By width. Hollow marks are the paper's.")
 
 # %% ../../nbs/paper/71_scale.ipynb #b9df3f44
 def _figure2(rows: pd.DataFrame) -> Figure:
