@@ -49,6 +49,7 @@ SPECTRUM = Experiment(
     "spectrum",
     _spectrum,
     cost=Cost(lambda times, job: times.spectrum(), "spectra"),
+    weights_only=True,
 )
 EMBEDDING = Experiment(
     "embedding",

@@ -254,7 +254,7 @@ def _train(job: JobSettings, home: Path) -> None:
         train_checkpoints(texts, home, steps, recipe)
 
 # %% ../../nbs/reproduction/03_jobs.ipynb #f2de07bd
-Kind = Literal["texts", "long", "shuffled", "labelled"]
+Kind = Literal["texts", "shuffled", "labelled"]
 
 
 class Job(JobSettings):
@@ -295,7 +295,7 @@ class Job(JobSettings):
         if kind == "labelled":
             texts, _ = labelled_texts(self.get("texts"), n)
             n = len(texts)
-        elif kind == "long" or self.get("sample") == "common":
+        elif self.get("sample") == "common":
             count = -(-n // self.options.per_text)
             texts = long_texts(self.get("texts"), count, self.options.max_tokens)
         models = [member.model for member in self.members]

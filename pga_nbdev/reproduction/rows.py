@@ -52,6 +52,7 @@ class Experiment:
     work: tuple[Work, ...] = (Work(),)  # none if it needs no model
     titles: Mapping[str, str] = field(default_factory=dict)  # of its figures and tables, by file
     cost: Cost = Cost()
+    weights_only: bool = False  # then its rows stand whatever contexts the model read
 
     def jobs(self, settings: Settings) -> list[Job]:
         "A job for each model, or for each checkpoint, that the run has chosen."
@@ -163,6 +164,8 @@ def _is_finished(experiment: Experiment, job: Job, done: pd.DataFrame) -> bool:
         return False
     stamp = _stamp(experiment, job)
     del stamp["texts"]  # a file may be renamed
+    if experiment.weights_only:
+        del stamp["n"], stamp["max_tokens"], stamp["text_hash"]
     sealed = str(done.options.fillna("")[job.label])
     stored = {**done.loc[job.label], "options": _SEAL.sub("", sealed)}
     if experiment.work and any(member.get("precision") == "auto" for member in job.members):
