@@ -10,6 +10,7 @@ versions of the same functions.
 import argparse
 import time
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -118,6 +119,18 @@ def difference_rates(kind: str, other: str, n: int, null: str, runs: int) -> dic
     return coverage(found, truth)
 
 
+def readout_rates(turn: float, n: int, null: str, runs: int) -> dict[str, float]:
+    """The coverage of `compare`'s intervals between two readouts of the same bright layers."""
+    rng = generator("readouts", turn, n, null)
+    other = READOUT + turn * rng.standard_normal(READOUT.shape)
+    samples = fresh("bright", 3 * runs, n, rng)
+    second = measure(samples, basis=other, null=null, n_null=20).table
+    truth = second.mean() - measured(samples, "bright", null).mean()
+    batches = np.split(samples[:runs], runs // 25)
+    given: dict[str, Any] = {"basis": READOUT, "basis_b": other, "null": null, "n_null": 20}
+    return coverage([compare(layers, **given) for layers in batches], truth)
+
+
 def false_rates(paired: bool, n: int, draws: int, runs: int) -> dict[str, float]:
     """The share of runs in which any of 25 unchanged layers is clear, and the coverage there.
 
@@ -210,6 +223,7 @@ PARTS = {
             ("texts", "paired", 128, "analytic", 400),
         ],
     ),
+    "readouts": (readout_rates, [(turn, 100, "analytic", 100) for turn in (0.05, 0.3)]),
     "clear": (false_rates, [(True, 50, 10, 20), (False, 50, 10, 20)]),
     "power": (found_rates, [(by, paired, 1) for by in (0.9, 0.75) for paired in (True, False)]),
     "intervals": (
