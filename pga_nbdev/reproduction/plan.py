@@ -24,7 +24,7 @@ import pga_nbdev
 from ..core.errors import ModelUnavailable, PGAError
 from ..core.hub import HubFault, cache_home, run_answers
 from ..core.machine import core_count
-from .jobs import Cuts, Job, Need, Passes, labelled_texts, typical_length
+from .jobs import Job, Need, Passes, labelled_texts, typical_length
 from .rows import Experiment
 from .settings import Settings, project_file
 from ..texts.sources import read_texts
@@ -259,7 +259,7 @@ def _add_model(budget: Budget, needs: Sequence[Need], shape: Shape, exact: bool)
         weights = shape.depth * shape.block + shape.vocab * shape.width * need.work.loss
         operations = 2 * weights * (tokens + need.work.tokens(need.job))
         budget.operations[precision] = budget.operations.get(precision, 0) + operations
-        budget.cache += each_context * (count + need.job.number("n") * isinstance(need.work, Cuts))
+        budget.cache += each_context * count
     budget.cache += 0 if cached else 4 * shape.ends
     memory = shape.parameters * (2 if precision == "bfloat16" else 4)
     memory += 12 * shape.vocab * shape.width

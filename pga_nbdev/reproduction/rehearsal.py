@@ -33,7 +33,7 @@ from ..models.loading import keeping_loaded
 from ..models.model import Model
 from ..models.states import States, read_states
 from .executors import run_notebook
-from .jobs import Cuts, Gradients, Job, Need, Patches, step_of, typical_length
+from .jobs import Gradients, Job, Need, Patches, step_of, typical_length
 from pga_nbdev.reproduction.plan import (
     Shape,
     choose_notebooks,
@@ -95,8 +95,6 @@ def _own_passes(need: Need, times: ModelTimes) -> tuple[str, float]:
         case Patches():
             patches = work.each(times.shape.depth + 1)
             return "patching", times.patching(work.count(job), typical_length(job), patches)
-        case Cuts():
-            return "forward passes", times.extraction(job.number("n"), typical_length(job)) / 2
     return "forward passes", 0.0
 
 
