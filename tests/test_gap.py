@@ -120,7 +120,7 @@ INSPECT = """() => {
 }"""
 
 
-@pytest.mark.parametrize("depth, masked", [(32, [28, 29]), (3, [])], ids=["deep", "unmasked"])
+@pytest.mark.parametrize("depth, masked", [(24, [21, 22]), (3, [])], ids=["deep", "unmasked"])
 def test_the_report_on_a_phone(depth, masked):
     browser = pytest.importorskip("website.browser")
     if not (program := browser.find_browser()):
