@@ -6,6 +6,7 @@ from helpers import FLAGS, SAMPLE, VOCAB, tiny_model
 
 import pga_nbdev as pga
 from pga_nbdev.analyses.bands import bands
+from pga_nbdev.paper.bottom_band import ratio_interval
 
 rng = np.random.default_rng(0)
 IDS = [rng.integers(2, VOCAB, size=10).tolist() for _ in range(40)]
@@ -49,6 +50,17 @@ def test_a_bad_count_is_refused_before_any_pass(folder, passes, count, cause):
     with pytest.raises(pga.PGAError, match=cause):
         bands(folder, n_bands=count, **SAMPLE)
     assert not passes
+
+
+def test_the_interval_of_a_ratio_covers_with_25_texts():
+    draws, texts = np.random.default_rng(1), np.repeat(range(25), 8)
+    covered = []
+    for _ in range(600):
+        shared = 0.4 * draws.normal(size=25)[texts] + 0.8 * draws.normal(size=200)
+        above, below = np.exp(shared + 0.7 * draws.normal(size=(2, 200)))
+        _, low, high = ratio_interval(2 * above, below, texts)
+        covered.append(low < 2 < high)
+    assert 0.91 < np.mean(covered) < 0.97
 
 
 def test_the_command_saves_its_table_and_plot(folder, pga_command, tmp_path):

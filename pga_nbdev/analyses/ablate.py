@@ -23,7 +23,7 @@ from .bands import band_bases, check_bands
 from .intervene import patch_each, standard_error
 from ..core.arrays import Array, as_array
 from ..core.errors import PGAError
-from ..core.options import SCORING, parse_layers, takes_options, whole_number
+from ..core.options import SCORING, parse_layers, whole_number
 from ..method.components import principal_directions
 from ..method.correction import centre
 from ..method.nulls import null_bases
@@ -144,9 +144,7 @@ def effects_by_context(
     """
     head = states.whole_head()
     edits = [
-        (layer, np.ascontiguousarray(edit[:count], np.float32))
-        for layer, draws in arms
-        for edit in draws
+        (layer, np.ascontiguousarray(edit, np.float32)) for layer, draws in arms for edit in draws
     ]
     first = edits[0][0]
     layers = np.array([first, *(layer for layer, _ in edits)])
@@ -160,7 +158,7 @@ def effects_by_context(
         return np.concatenate([each[0][:, :1], *(normed[:, 1:] for normed in each)], axis=1)
 
     key = ("edits", *holds, *((at, hashlib.sha256(edit.data).hexdigest()) for at, edit in edits))
-    found = patch_each(states, key, layers, patches, _changes, len(edits[0][1]), norm)
+    found = patch_each(states, key, layers, patches, _changes, count, norm)
     sizes = np.array([len(draws) for _, draws in arms])
     by_hold = {name: rows.reshape(len(rows), len(holds), -1) for name, rows in found.items()}
     starts = sizes.cumsum() - sizes
@@ -279,7 +277,7 @@ class Ablation(Analysis):
         return Table(rows, run, "\n".join(lines), "arms", "; ".join(lines))
 
 # %% ../../nbs/analyses/09_ablate.ipynb #12906f0d
-@takes_options("tokenizer", without=SCORING)
+@Ablation.takes_options(basis="The subspace to remove, (d, r).")
 def ablate(
     model: Any,
     texts: Texts = "builtin",
@@ -295,11 +293,9 @@ def ablate(
 ) -> pd.DataFrame:
     """Does the model use a subspace? Remove it at the last position, beside three controls.
 
-    Give the subspace of `layer` as a `basis` (d, r), as principal `components` counted from 1, such
-    as "2-3", or as a `band` of the folded readout, such as "bottom". `hold_norm` keeps the final
-    norm's scale at its unedited value. The result has a row per `arm`: `given`, and the controls,
-    of which the random ones average `draws` subspaces. `kl` (nats), top-1 `agreement` and
-    `entropy_change` each have a 95% interval. `model` may be a `States`.
+    Give the subspace as `components`, a `band` or a `basis`. The result has a row per `arm`:
+    `given`, and the controls. `kl` (nats), top-1 `agreement` and `entropy_change` each have a 95%
+    interval.
     """
     asked = Ablation(layer, components, band, n_bands, hold_norm, draws)
     return asked.run(model, texts, options | {"basis": basis}).announced()

@@ -16,7 +16,7 @@ import pandas as pd
 from .analysis import Analysis, setting
 from ..core.arrays import Array, magnitude
 from ..core.errors import PGAError
-from ..core.options import takes_options, whole_number
+from ..core.options import documented, whole_number
 from ..method.correction import centre
 from ..method.score import Question, score, summarise
 from ..models.states import States
@@ -87,8 +87,9 @@ def band_table(sample: Sample, n_bands: int = 20) -> pd.DataFrame:
     return pd.concat(tables).filter(columns).sort_values(["layer", "band"], ignore_index=True)
 
 # %% ../../nbs/analyses/10_bands.ipynb #5d8d60fa
+@documented(table="What `bands` gave.", figure="An empty figure to draw on, if not a new one.")
 def plot_bands(table: pd.DataFrame, figure: "Figure | None" = None) -> "Figure":
-    "Heat maps of the `variance` and `z` in a table from `bands`, on a new figure or on yours."
+    "Heat maps of each layer's and band's `variance` and `z`."
     from matplotlib.colors import LogNorm
 
     from pga_nbdev.results.plots import draw_heat_map
@@ -139,7 +140,7 @@ class Bands(Analysis):
         return _Drawn(**vars(self.table(band_table(sample, self.n_bands), run)))
 
 
-@takes_options("tokenizer")
+@Bands.takes_options("unembedding")
 def bands(
     model: Any, texts: Texts = "builtin", *, n_bands: int = 20, **options: Any
 ) -> pd.DataFrame:
@@ -147,6 +148,6 @@ def bands(
 
     The folded readout's singular directions are cut into `n_bands`, strongest first. There is a
     row for each `layer` and `band`, with its share of the `variance` and its `z`. `plot_bands`
-    draws them. `model` may be a `States`, or an array (layers, n, d) with its `unembedding`.
+    draws them.
     """
     return Bands(n_bands).run(model, texts, options).announced()

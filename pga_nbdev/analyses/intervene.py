@@ -19,7 +19,7 @@ from .analysis import Analysis, setting
 from .divergence import jsd_between
 from ..core.arrays import Array
 from ..core.errors import PGAError, progress_bar
-from ..core.options import Options, takes_options
+from ..core.options import Options
 from ..method.correction import centre, top_components
 from ..method.nulls import null_bases
 from ..models.cache import Rows
@@ -256,7 +256,7 @@ class Intervene(Analysis):
         return ["k", "experiment"] if self.experiment == "projection" else super().stated()
 
 # %% ../../nbs/analyses/08_intervene.ipynb #90ee283c
-@takes_options("tokenizer")
+@Intervene.takes_options()
 def intervene(
     model: Any, texts: Texts = "builtin", *, experiment: str = "projection", **options: Any
 ) -> pd.DataFrame:

@@ -130,15 +130,12 @@ class _Reading:
         self,
         profile: str | Mapping[str, Any] = "cpu",
         out: str | Path | None = None,
-        *old: Any,
         **parameters: Any,
     ):
-        if old and old[0] and isinstance(profile, str):
-            profile = {"profile": profile, "file": old[1], "overrides": old[2], "models": old[3]}
         self._by_runner = not isinstance(profile, str)
         choices = {"profile": profile} if isinstance(profile, str) else profile
         settings = Settings.load(**choices)
-        changes = overrides_of(parameters, settings, check=not old)
+        changes = overrides_of(parameters, settings)
         self._compute = bool(changes) or profile != "cpu"
         self._models = changes.get("models", "")
         changes = {key: value for key, value in changes.items() if key != "models"}

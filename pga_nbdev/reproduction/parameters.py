@@ -36,12 +36,10 @@ def _injected() -> list[str]:
     ]
 
 
-def overrides_of(
-    parameters: Mapping[str, Any], settings: Settings, check: bool = True
-) -> dict[str, str]:
+def overrides_of(parameters: Mapping[str, Any], settings: Settings) -> dict[str, str]:
     "The settings that a notebook's parameters change."
     known = [*parameters, "profile", "out"]
-    if check and (unknown := [name for name in _injected() if name not in known]):
+    if unknown := [name for name in _injected() if name not in known]:
         raise PGAError(f"This notebook has no parameter {unknown[0]}. It has {', '.join(known)}.")
     keys = {key.rpartition(".")[2] for key in settings.sections[""]}
     groups = {key.partition(".")[0] for key in settings.sections[""] if "." in key}

@@ -11,9 +11,9 @@ import io
 import os
 import re
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ class Cost:
     seconds: Callable[[Any, Job], float] = lambda times, job: times.scoring()  # `StateTimes`
     kind: str = "scoring"  # its heading in a rehearsal's report
 
-# %% ../../nbs/reproduction/04_rows.ipynb #41371a2a
+# %% ../../nbs/reproduction/04_rows.ipynb #ba3194b3
 @dataclass(frozen=True, eq=False)
 class Experiment:
     "A function from a job to rows, and what it depends on."
@@ -50,7 +50,6 @@ class Experiment:
     version: int = 1
     keys: tuple[str, ...] = ()  # its own settings
     work: tuple[Work, ...] = (Work(),)  # none if it needs no model
-    titles: Mapping[str, str] = field(default_factory=dict)  # of its figures and tables, by file
     cost: Cost = Cost()
     weights_only: bool = False  # then its rows stand whatever contexts the model read
 
