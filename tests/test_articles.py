@@ -10,7 +10,7 @@ from pga_nbdev.method.nulls import null_bases
 from pga_nbdev.paper.complement import commitment_depths
 from pga_nbdev.paper.interventions import _contrast
 from pga_nbdev.paper.lens import _masked_changes
-from pga_nbdev.paper.spectral import _detections
+from pga_nbdev.paper.spectral import _transfer
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e5])
@@ -55,23 +55,18 @@ def test_a_masked_layer_is_set_against_the_one_before_it_in_the_same_model():
     assert found.agreement_change.tolist() == pytest.approx([0.3, -0.2])
 
 
-def shapes(model, masked, **values):
-    flat = dict.fromkeys([*METRICS, "effective_rank", "cosine_isotropy"], 1.0)
-    return layers(model, masked=masked, **flat | values).assign(stage="after", tied=0)
+def test_held_out_models_choose_neither_the_best_metric_nor_its_direction():
+    def shapes(model, **values):
+        rows = layers(
+            model, masked=[False, True, True, False], **dict.fromkeys(METRICS, 1) | values
+        )
+        return rows.assign(stage="after", chosen_on=model == "first")
 
-
-def test_held_out_models_choose_neither_the_detector_nor_its_direction():
-    masked = [False, True, True, False]
-    chosen_on = shapes("EleutherAI/pythia-160m", masked, rankme=[9, 2, 3, 8], twonn=[1, 5, 2, 3])
-    held_out = shapes("other", masked, rankme=[1, 7, 8, 4], twonn=[1, 9, 9, 1])
-    found = _detections(pd.concat([chosen_on, held_out], ignore_index=True))
-    assert set(found.metric) == {"rankme"} and set(found.cut) == {3}
-    assert found.groupby("chosen_on").pooled_auc.first().to_dict() == {True: 1, False: 0}
-    assert found.flagged.tolist() == [*masked, True, False, False, False]
-
-
-def test_there_is_no_detector_without_a_masked_layer():
-    assert _detections(shapes("EleutherAI/pythia-1b", [False, False], rankme=[1, 2])).empty
+    first = shapes("first", rankme=[9, 2, 3, 8], twonn=[1, 5, 2, 3])
+    second = shapes("second", rankme=[1, 7, 8, 4], twonn=[1, 9, 9, 1])
+    found = _transfer(pd.concat([first, second], ignore_index=True))
+    assert found.index[0] == "RankMe, after CCR"
+    assert found.to_numpy()[:3].tolist() == [[1, 0], [0.75, 1], [0.5, 0.5]]
 
 
 def test_the_projection_contrast_reads_the_papers_layers():

@@ -28,7 +28,7 @@ def test_the_rows_are_those_of_measure(folder, tmp_path):
     for experiment in (COMMON, PARTS, THRESHOLDS):
         experiment.update(tiny(folder), tmp_path)
         assert not experiment.unfinished(tiny(folder), tmp_path)
-    states = Job(tiny(folder), "common", str(folder)).states("long")
+    states = Job(tiny(folder), "common", str(folder)).states()
     assert pd.Series(states.text_index).value_counts().tolist() == [2] * 30
     second = states.select(states.text_index % 2 == 1)
     for rows, profile in (

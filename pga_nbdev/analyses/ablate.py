@@ -37,7 +37,7 @@ from ..studies.readouts import OwnBasis
 from ..studies.sample import Given, open_sample
 from ..texts.sources import Texts
 
-# %% ../../nbs/analyses/09_ablate.ipynb #432f68e4
+# %% ../../nbs/analyses/09_ablate.ipynb #c7202ef2
 def stream_at(states: States, layer: int) -> Array:
     "The residual stream (n, d) that leaves `layer`."
     return states.prenorm if layer == len(states.hidden) - 1 else states.hidden[layer]
@@ -52,7 +52,8 @@ def removal_edits(
     def removed(bases: Iterable[Array]) -> Array:
         return np.array([-centred @ basis @ basis.T for basis in bases], np.float32)
 
-    own, chance = removed([given]), removed(null_bases(*given.shape, draws, seed))
+    width, rank = given.shape
+    own, chance = removed([given]), removed(null_bases(width, rank, draws, seed))
     scaled = np.stack([unit_rows(draw) for draw in chance]) * np.linalg.norm(own, axis=2)[..., None]
     arms = {"given": own, "random": chance, "random, equal norm": scaled}
     return arms if following is None else arms | {"next components": removed([following])}
@@ -203,7 +204,7 @@ def subspaces(stream: Array, basis: Array | None, numbers: list[int]) -> tuple[A
     given = directions[:, np.array(numbers) - 1] if basis is None else basis
     return given, directions[:, skipped:] if varied == skipped + rank else None
 
-# %% ../../nbs/analyses/09_ablate.ipynb #925b24e8
+# %% ../../nbs/analyses/09_ablate.ipynb #66ae0721
 @dataclass(frozen=True, eq=False)
 class Ablation(Analysis):
     uses = ("basis",)
@@ -221,7 +222,9 @@ class Ablation(Analysis):
     hold_norm: bool = setting("Hold the final norm's scale at its unedited value.", "Ablation")
     draws: int = setting("How many random subspaces each control averages.", "Ablation")
 
-    def checked(self, basis: Any, shape: tuple[int, ...], **numbers: list[int]) -> Array | None:
+    def checked(
+        self, basis: Any, numbers: dict[str, list[int]], shape: tuple[int, ...]
+    ) -> Array | None:
         "Refuse what cannot be done on states of this shape. Gives the layer's orthonormal basis."
         count, n, width = shape
         if self.layer >= count:
@@ -250,7 +253,7 @@ class Ablation(Analysis):
         n_bands, hold = whole_number("n_bands", self.n_bands, 2), bool(self.hold_norm)
         band = _numbers("band", {"top": 1, "bottom": n_bands}.get(str(self.band), self.band))
         numbers = {"components": _numbers("components", self.components), "band": band}
-        check = partial(self.checked, basis, **numbers)
+        check = partial(self.checked, basis, numbers)
         sample = open_sample(model, texts, used, check=check)
         states, basis = sample.states, check(sample.states.hidden.shape)
         chosen = np.hstack([band_bases(states, n_bands)[i - 1] for i in band]) if band else basis

@@ -31,7 +31,7 @@ from ..texts.sources import Texts
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../nbs/analyses/10_bands.ipynb #7d6e601f
+# %% ../../nbs/analyses/10_bands.ipynb #213bc03c
 def check_bands(n_bands: Any, width: int) -> int:
     "Refuse a number of bands that this width cannot give."
     if (count := whole_number("n_bands", n_bands, 2)) > width:
@@ -57,7 +57,8 @@ def band_shares(layer: Array, bases: Iterable[Array]) -> Array:
     "The share of the variance of (n, d) along each orthonormal basis."
     centred = centre(layer)
     centred /= magnitude(centred)
-    return np.array([((centred @ basis) ** 2).sum() for basis in bases]) / ((centred**2).sum() or 1)
+    total = (centred**2).sum() or 1
+    return np.array([((centred @ basis) ** 2).sum() / total for basis in bases])
 
 # %% ../../nbs/analyses/10_bands.ipynb #d78f8725
 def band_table(sample: Sample, n_bands: int = 20) -> pd.DataFrame:

@@ -86,7 +86,7 @@ def note(message: str) -> None:
     "Tell the user something that bears on the result."
     logging.getLogger("pga_nbdev").warning(spelt(message))
 
-# %% ../../nbs/core/01_errors.ipynb #4d6fb19e
+# %% ../../nbs/core/01_errors.ipynb #b5c8ce47
 _open_bars: list[str] = []
 
 
@@ -122,12 +122,16 @@ def showing_progress(progress: bool) -> Iterator[None]:
     "If not `progress`, hide our bars and those of downloads for a while."
     with ExitStack() as stack:
         if not progress:
-            from huggingface_hub import utils
+            from huggingface_hub.utils.tqdm import (
+                are_progress_bars_disabled,
+                disable_progress_bars,
+                enable_progress_bars,
+            )
 
             stack.enter_context(_holding_the_screen(""))
-            if not utils.are_progress_bars_disabled():
-                utils.disable_progress_bars()
-                stack.callback(utils.enable_progress_bars)
+            if not are_progress_bars_disabled():
+                disable_progress_bars()
+                stack.callback(enable_progress_bars)
         yield
 
 # %% ../../nbs/core/01_errors.ipynb #491e1291

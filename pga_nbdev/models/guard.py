@@ -180,7 +180,7 @@ def _errors(found: Array, wanted: Array) -> Array:
     error = np.linalg.norm((found - wanted).astype(float), axis=(0, 2))
     return np.asarray(error / np.maximum(size, 1e-30))
 
-# %% ../../nbs/models/06_guard.ipynb #d2b527e5
+# %% ../../nbs/models/06_guard.ipynb #a2f320d8
 def _allowed(
     stack: Stack, contexts: Sequence[Sequence[int]], alone: Array, negligible: float
 ) -> Array:
@@ -188,7 +188,7 @@ def _allowed(
     if not stack.layout.hooked:
         return np.full(alone.shape[1], negligible)
     nudged = np.concatenate([stack.rows([ids], change=_nudged)[0] for ids in contexts])
-    return negligible + 3 * _errors(nudged, alone)
+    return np.asarray(negligible + 3 * _errors(nudged, alone))
 
 
 def agrees(

@@ -182,7 +182,7 @@ def _accuracy(law: pd.DataFrame, terms: pd.DataFrame) -> pd.DataFrame:
         for formula in _FORMULAS
     )
 
-# %% ../../nbs/paper/90_gap.ipynb #e19a1986
+# %% ../../nbs/paper/90_gap.ipynb #68a1f1a7
 def _law_figure(law: pd.DataFrame) -> Figure:
     figure = new_figure(8.6, 4.2)
     axes = figure.subplots(1, 2, sharex=True, sharey=True)
@@ -194,8 +194,10 @@ def _law_figure(law: pd.DataFrame) -> Figure:
             ax.plot(rows[formula], rows.gap, markersize=4, markeredgewidth=0.7, **look)
         ax.set(title=f"The formula {words}", xlabel="predicted gap")
     axes[0].set_ylabel("measured gap")
-    key = {"title": "Filled: held out", "handlelength": 1, "loc": "outside right upper"}
-    figure.legend(handles=axes[0].lines[1:], **key)
+    marks = axes[0].lines[1:]
+    figure.legend(
+        handles=marks, title="Filled: held out", handlelength=1, loc="outside right upper"
+    )
     return figure
 
 # %% ../../nbs/paper/90_gap.ipynb #9d7a9ba1

@@ -48,6 +48,7 @@ def figure7(rows: pd.DataFrame) -> Figure:
         zero_line(column[2])
     for ax, label in zip(axes[:, 0], _ROWS.values(), strict=True):
         ax.set_ylabel(label)
+    axes[2, 0].locator_params(axis="y", nbins=7, steps=[1, 2, 5])
     if shades := [patch for ax in figure.axes for patch in ax.patches]:
         figure.legend(handles=shades[:1], loc="outside upper right")
     return figure

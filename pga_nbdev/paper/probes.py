@@ -15,10 +15,18 @@ from matplotlib.figure import Figure, SubFigure
 import pga_nbdev as pga
 from .convergence import RSA, draw_rsa
 from .scale import PROFILES, masked_rows
-from ..reproduction.article import per_model
+from ..reproduction.article import describe_sample, per_model
 from ..reproduction.jobs import Job, Work, labelled_texts
 from ..reproduction.rows import Cost, Experiment
-from ..results.style import GREEN, INK, display_name, new_figure, shade_layers, zero_line
+from pga_nbdev.results.style import (
+    GREEN,
+    INK,
+    display_name,
+    footer,
+    new_figure,
+    shade_layers,
+    zero_line,
+)
 
 # %% ../../nbs/paper/75_probes.ipynb #68616ee2
 def _accuracy(job: Job) -> pd.DataFrame:
@@ -36,7 +44,7 @@ PROBES = Experiment(
 )
 EXPERIMENTS = [PROFILES, RSA, PROBES]
 
-# %% ../../nbs/paper/75_probes.ipynb #58880527
+# %% ../../nbs/paper/75_probes.ipynb #e3b1ccb6
 def _draw_probes(figure: SubFigure, rows: pd.DataFrame, first_letter: int) -> None:
     "A column per model: accuracy above, and z below."
     groups = rows.groupby("model", sort=False)
@@ -66,6 +74,12 @@ def figure5(probes: pd.DataFrame, rsa: pd.DataFrame) -> Figure:
     else:
         upper.text(0.5, 0.5, "Cross-model agreement: not run", ha="center")
     _draw_probes(lower, probes, rsa.model.nunique())
+    samples = {
+        "Agreement": describe_sample(rsa),
+        "Probes": describe_sample(probes.drop(columns="z")),
+    }
+    said = [f"{name}. {sample}" for name, sample in samples.items() if sample]
+    footer(figure, " ".join([*said, "z is that of Figure 2."]))
     return figure
 
 # %% ../../nbs/paper/75_probes.ipynb #4937d95c

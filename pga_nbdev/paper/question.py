@@ -22,7 +22,7 @@ from ..results.style import BLUE, GREY, display_name, new_figure, shade_layers
 # %% ../../nbs/paper/70_question.ipynb #492c23ab
 EXPERIMENTS = [PROFILES]
 
-# %% ../../nbs/paper/70_question.ipynb #e4449e0b
+# %% ../../nbs/paper/70_question.ipynb #6a0720c2
 def _draw_method(axes: Any) -> None:
     "A made-up layer that is aligned and one that is masked, each beside its null."
     small, wide = small_example(), wide_example()
@@ -42,7 +42,7 @@ def _draw_method(axes: Any) -> None:
 
 def _figure1(rows: pd.DataFrame) -> Figure:
     figure = new_figure(10, 4.4)
-    left, right = figure.subfigures(1, 2)
+    left, right = figure.subfigures(1, 2, squeeze=False).flat
     _draw_method(left.subplots(2, 2, width_ratios=[2, 3], height_ratios=[2, 3]))
     plot_by_depth(ax := right.subplots(), rows, "z", "Subspace PGA z")
     lowest = rows[rows.model == most_masked(rows)]

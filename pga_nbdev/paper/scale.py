@@ -105,7 +105,7 @@ def _replication(rows: pd.DataFrame) -> Figure:
     panels[0][0].legend(loc="lower left", fontsize=9, handlelength=1.6)
     return figure
 
-# %% ../../nbs/paper/71_scale.ipynb #7ecb2749
+# %% ../../nbs/paper/71_scale.ipynb #5c3e292f
 def _by_order(profiles: pd.DataFrame, corrections: pd.DataFrame, order: int) -> pd.DataFrame:
     rows = pd.concat([profiles.assign(ccr=order), corrections], ignore_index=True)
     return rows.drop(columns=["p", "p_adj"], errors="ignore")
@@ -123,19 +123,19 @@ def _draw_troughs(ax: Axes, rows: pd.DataFrame) -> None:
     hollow: dict[str, Any] = {"markersize": 11, "markerfacecolor": "none", "linestyle": ""}
     table = beside_paper(_table2(rows), "table2", False)
     for row in table.itertuples():
-        style = model_style(row.model, row.width) | {"label": None}
+        style: dict[str, Any] = model_style(row.model, row.width) | {"label": None}
         ax.plot(row.width, row.min_z, **style, markersize=7)
-        ax.plot(row.width, getattr(row, "paper_min_z", None), **style | hollow)
+        ax.plot(row.width, getattr(row, "paper_min_z", float("nan")), **style | hollow)
     width_axis(ax, rows.width)
     zero_line(ax)
     ax.set(ylabel="lowest z", title="(b) By width. Hollow marks are the paper's.")
 
-# %% ../../nbs/paper/71_scale.ipynb #b9df3f44
+# %% ../../nbs/paper/71_scale.ipynb #f17cf911
 def _figure2(rows: pd.DataFrame) -> Figure:
     main = rows[rows.ccr == rows.ccr.iloc[0]]
     masked = list(masked_rows(main).model.unique()[:4]) or [most_masked(main)]
     figure = new_figure(10, 6.6)
-    top, bottom = figure.subfigures(2, 1, height_ratios=[1.2, 1])
+    top, bottom = figure.subfigures(2, 1, height_ratios=[1.2, 1], squeeze=False).flat
     by_depth, by_width = top.subplots(1, 2, width_ratios=[3, 2])
     plot_by_depth(by_depth, main, "z", "Subspace PGA z")
     by_depth.set_title("(a) By depth")

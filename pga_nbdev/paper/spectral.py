@@ -6,6 +6,7 @@
 __all__ = ['SPECTRAL', 'SHAPES', 'EXPERIMENTS', 'beside_z', 'correlations', 'figure8']
 
 # %% ../../nbs/paper/72_spectral.ipynb #e6e6ce6e
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,6 @@ from pga_nbdev.results.style import (
     display_name,
     heat_map,
     new_figure,
-    plain_ticks,
     shade_layers,
     zero_line,
 )
@@ -132,10 +132,11 @@ def _alpha_across_masking(rows: pd.DataFrame) -> pd.DataFrame:
 
 # %% ../../nbs/paper/72_spectral.ipynb #b1dfa881
 def _marked(shapes: pd.DataFrame, common: pd.DataFrame) -> pd.DataFrame:
-    "The inner layers' metrics, with whether both scores call the layer masked."
+    "Each inner layer's metrics, whether both scores call it masked, and its side of the test."
     scores = common.loc[common.control == "fixed k", ["model", "layer", "z", "z_robust"]]
-    rows = inner_rows(shapes.merge(scores))
-    return rows.assign(masked=is_masked(rows, rows.last_layer))
+    rows = inner_rows(shapes.merge(scores)).drop(columns=["effective_rank", "cosine_isotropy"])
+    chosen_on = rows.index.isin(suite(rows).index)
+    return rows.assign(masked=is_masked(rows, rows.last_layer), chosen_on=chosen_on)
 
 
 def _auc(values: pd.Series, masked: pd.Series) -> float:
@@ -144,37 +145,33 @@ def _auc(values: pd.Series, masked: pd.Series) -> float:
     return float(0.5 + signs.mean() / 2) if signs.size else np.nan
 
 
-def _detections(rows: pd.DataFrame) -> pd.DataFrame:
-    "The layers under the metric and cut-off that suit the suite. None if it has no masked layer."
-    layers = _by_metric(rows)
-    layers["chosen_on"] = layers.index.isin(suite(layers).index)
-    candidates = layers[layers.chosen_on].groupby(["stage", "metric"])
-    aucs = pd.Series({key: _auc(own.value, own.masked) for key, own in candidates}).dropna()
-    if aucs.empty:
-        return layers[:0]
-    stage, metric = (aucs - 0.5).abs().idxmax()
-    sign = 1 if aucs[stage, metric] > 0.5 else -1
-    best = layers[(layers.stage == stage) & (layers.metric == metric)]
-    alarm = sign * best.value
-    cut = alarm[best.chosen_on & best.masked].min()
-    sides = {side: _auc(sign * own.value, own.masked) for side, own in best.groupby("chosen_on")}
-    found = best.assign(cut=sign * cut, flagged=alarm >= cut, pooled_auc=best.chosen_on.map(sides))
-    return found.drop(columns=["effective_rank", "cosine_isotropy"])
+def _transfer(rows: pd.DataFrame) -> pd.DataFrame:
+    "Each metric's AUC, and depth's, on both sides. The `chosen` side sets direction and order."
+    candidates = {"Depth alone": (rows.layer / rows.last_layer)[rows.stage == "after"]}
+    for metric, stage in product(METRICS, rows.stage.unique()):
+        candidates[f"{header(metric)}, {stage} CCR"] = rows[metric][rows.stage == stage].dropna()
+    table = {}
+    for name, values in candidates.items():
+        side = rows.chosen_on[values.index]
+        aucs = np.array(
+            [_auc(own, rows.masked[own.index]) for own in (values[side], values[~side])]
+        )
+        table[name] = aucs if aucs[0] >= 0.5 else 1 - aucs
+    found = pd.DataFrame(table, index=["chosen", "held_out"]).T
+    return found.sort_values("chosen", ascending=False, kind="stable")
 
-# %% ../../nbs/paper/72_spectral.ipynb #5007a603
-def _detections_figure(rows: pd.DataFrame) -> Figure:
-    rows = rows.sort_values("chosen_on", ascending=False, kind="stable")
-    figure = new_figure(8, 1.5 + 0.26 * rows.model.nunique())
+
+def _transfer_figure(rows: pd.DataFrame) -> Figure:
+    aucs = _transfer(rows)
+    figure = new_figure(8, 4.8)
     ax = figure.subplots()
-    names = rows.model.map(display_name)
-    ax.scatter(rows.value, names, s=14, color=GREY, alpha=0.6, lw=0, label="other inner layers")
-    masked: dict[str, Any] = {"s": 30, "marker": "D", "color": ORANGE}
-    ax.scatter(rows.value[rows.masked], names[rows.masked], label="masked by both", **masked)
-    ax.axvline(rows.cut.iloc[0], color=INK, linestyle="--", linewidth=1, label="cut-off")
-    ax.axhspan(-0.5, names[rows.chosen_on].nunique() - 0.5, color=BLUE, alpha=0.1, lw=0)
-    ax.patches[0].set_label("models that it was chosen on")
-    ax.set(xscale="log", ylim=(names.nunique() - 0.5, -0.5))
-    ax.set_xlabel(f"{header(rows.metric.iloc[0])}, {rows.stage.iloc[0]} CCR")
-    plain_ticks(ax.xaxis)
-    figure.legend(loc="outside upper center", ncols=4)
+    ax.hlines(aucs.index, aucs.chosen, aucs.held_out, color=GREY, linewidth=0.8)
+    for name, label, marker, colour in (
+        ("chosen", "the models that we choose on", "o", BLUE),
+        ("held_out", "the other models", "D", ORANGE),
+    ):
+        ax.plot(aucs[name], aucs.index, marker, color=colour, markersize=6, label=label)
+    ax.axvline(0.5, color=GREY, linestyle="--", linewidth=0.8, label="chance")
+    ax.set(xlabel="AUC for masked layers", xlim=(0, 1.02), ylim=(len(aucs) - 0.5, -0.5))
+    figure.legend(loc="outside upper center", ncols=3)
     return figure

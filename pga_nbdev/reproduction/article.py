@@ -57,7 +57,7 @@ def digest(path: Path) -> str:
         return "none"
     return hashlib.sha256(path.read_text(encoding="utf-8").encode()).hexdigest()[:10]
 
-# %% ../../nbs/reproduction/06_article.ipynb #e4a6f88d
+# %% ../../nbs/reproduction/06_article.ipynb #b3e429ca
 def per_model(
     rows: pd.DataFrame, summarise: Callable[[pd.DataFrame], Mapping[str, Any]], *more: str
 ) -> pd.DataFrame:
@@ -71,6 +71,13 @@ def _names(rows: pd.DataFrame) -> str:
     return listing(dict.fromkeys(one for model in rows.model for one in model.split("+")))
 
 
+def _by_member(rows: pd.DataFrame) -> pd.DataFrame:
+    "With a row for each member of a pair whose two precisions differ."
+    two = rows.precision.str.contains("+", regex=False)
+    split = {name: rows[name][two].str.split("+") for name in ("model", "precision")}
+    return pd.concat([rows[~two], rows[two].assign(**split).explode(list(split))])
+
+
 def describe_sample(rows: pd.DataFrame) -> str:
     "A figure's footer: the contexts and the precision, by model where they differ."
     if "precision" not in rows or rows.precision.isna().all():
@@ -81,7 +88,8 @@ def describe_sample(rows: pd.DataFrame) -> str:
         source = "OpenWebText" if Path(texts).stem == "openwebtext" else texts
         read = f"{n:,.0f} contexts of up to {tokens:.0f} tokens from {source}."
         parts.append(f"{_names(group)} read {read}" if len(samples) > 1 else f"Measured on {read}")
-    reduced = rows[rows.precision.notna() & (rows.precision != "float32")]
+    rows = _by_member(rows.dropna(subset="precision"))
+    reduced = rows[rows.precision != "float32"]
     for precision, group in reduced.groupby("precision"):
         parts.append(f"{_names(group)} ran in {precision.replace('mixed', 'mixed precision')}.")
     if (rows.precision == "float32").any():

@@ -66,7 +66,7 @@ def open_pair(a: Any, b: Any, texts: Any, given: Given, paired: bool = True) -> 
     ready = [open_samples([s], *own) for s, *own in zip(sources, corpora, sides, strict=True)]
     return iter(_equally_large([next(each) for each in ready]))
 
-# %% ../../nbs/studies/04_pairs.ipynb #e5867289
+# %% ../../nbs/studies/04_pairs.ipynb #709b5d8b
 def _own_readout(own: Given) -> dict[str, Any]:
     "What B does not take from A."
     if not own.keys() & _OF_READOUT:
@@ -74,7 +74,7 @@ def _own_readout(own: Given) -> dict[str, Any]:
     return {"basis": None, "maps": None} | ({"readout": "raw"} if "basis" in own else {})
 
 
-def _check_readouts(sides: list[dict[str, Any]], shapes: list[Any], own: Given) -> None:
+def _check_readouts(sides: list[dict[str, Any]], shapes: list[tuple[int, int]], own: Given) -> None:
     "Refuse B's own arrays under their own names, and set `k` from a basis."
     if "maps" in own:
         Mapped.checked(Raw(), own["maps"], *shapes[1], "maps_b")
