@@ -223,3 +223,10 @@ def test_every_claim_is_graded():
     assert (claims.ours.isna() == (claims.status == "not run")).all()
     assert claims.note[claims.status != "reproduced"].notna().all()
     assert set(claims.status) <= set(STATUSES)
+
+
+def test_all_rows_of_a_model_come_from_the_same_weights():
+    """A name on the hub can be given to other weights, and articles join rows by name."""
+    rows = pd.concat(pd.read_csv(path, dtype=str) for path in FIGURES.glob("rows/*.csv"))
+    weights = rows.groupby("model").fingerprint.nunique()
+    assert len(weights) > 10 and list(weights.index[weights > 1]) == []
