@@ -81,7 +81,7 @@ def test_rsa_pairs_unlike_models_by_depth_and_share_of_the_width(folder, tmp_pat
 
 def test_unused_options_are_named_and_misleading_ones_refused(states, caplog):
     pga.spectral(states, bootstrap=20, k=500)
-    assert "spectral makes no use of k, bootstrap" in caplog.text
+    assert "spectral makes no use of k=, bootstrap=" in caplog.text
     for call, cause in [
         (lambda: pga.lens(states, site="mlp"), "takes no site"),
         (lambda: pga.lens(states.hidden, unembedding=states.unembedding), "final norm"),

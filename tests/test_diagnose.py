@@ -49,8 +49,7 @@ def test_the_words_agree_with_the_marks(planted):
     opening = planted.summary()[0]
     assert opening == next(iter(planted.explain().values())) and ". " not in opening
     assert opening.startswith("Layer 1 only looks below chance")
-    for clause in ("layer 2 is masked because", "layer 4 is below chance because"):
-        assert clause in opening
+    assert "layer 2 is masked and layer 4 is below chance because" in opening
     assert "z_robust" in planted.plot().get_yticklabels()[1].get_text()
 
 

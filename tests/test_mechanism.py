@@ -232,7 +232,7 @@ def test_the_fisher_readout_is_cached_by_content_and_is_the_objects(folder, monk
     with pytest.raises(pga.PGAError, match="rank of the Fisher information, which is 6"):
         pga.measure(folder, **SAMPLE, readout="fisher", k=9, fisher_n=1)
     monkeypatch.setattr(
-        gradients, "state_gradients", lambda *_: pytest.fail("a second backward pass")
+        gradients, "_state_gradients", lambda *_: pytest.fail("a second backward pass")
     )
     assert pga.measure(folder, **SMALL, readout="fisher").table.equals(first)
     assert len(pga.measure(folder, **SMALL | {"k": 4}, readout="fisher", site="mlp").table) == 3

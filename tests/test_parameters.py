@@ -48,8 +48,9 @@ def test_the_manuals_command_gives_the_numbers_of_measure(folder):
     done = papermill("-y", f"models: ['{folder}']", *sizes)
     assert done.returncode == 0, done.stderr
     (out,) = Path("runs/notebooks").iterdir()
-    wanted = pga.measure(folder, **SMALL).table.z.tolist()
-    assert pd.read_csv(out / "table7.csv").z.dropna().tolist() == pytest.approx(wanted, abs=1e-3)
+    rows = pd.read_csv(out / "table7.csv").dropna(subset="z")
+    wanted = pga.measure(folder, **SMALL, precision=rows.precision.iloc[0]).table.z.tolist()
+    assert rows.z.tolist() == pytest.approx(wanted, abs=1e-3)
     assert (out / "fig2.png").stat().st_size > 20_000
 
 

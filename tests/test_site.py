@@ -30,7 +30,7 @@ def test_every_notebook_and_manual_page_is_in_the_sidebar_once(pages):
 def test_every_link_of_the_home_page_and_the_reference_is_staged(pages, tmp_path):
     build.stage(pages, ROOT, tmp_path)
     for page in (tmp_path / "index.md", *tmp_path.glob("reference/*.md")):
-        links = re.findall(r"\]\(([^)#]+)", page.read_text("utf-8"))
+        links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
         targets = [page.parent / link.replace(".html", ".md") for link in links]
         assert targets and [target for target in targets if not target.exists()] == []
 

@@ -316,7 +316,7 @@ HISTORIES = {
 @pytest.mark.parametrize("kind", HISTORIES)
 def test_every_valid_history_is_drawn_alike(kind, monkeypatch):
     drawn = []
-    monkeypatch.setattr(plots, "draw_heat_map", lambda grid, ax: drawn.append(grid))
+    monkeypatch.setattr(plots, "draw_heat_map", lambda grid, ax, **_: drawn.append(grid))
     pga.plot_history(HISTORIES[kind], ax=object())
     assert drawn[0].index.tolist() == [10, 0] and drawn[0].to_numpy().tolist() == [[2, 4], [1, 3]]
 

@@ -88,7 +88,7 @@ def _upper_limit(values: Array, texts: Array) -> Array:
     unseen = _UNSEEN * pd.DataFrame(values).groupby(texts).sum().max().to_numpy() / size
     return _log_limit(np.vstack([values, *[unseen] * size]), np.append(texts, [-1] * size), 1)
 
-# %% ../../nbs/analyses/09_ablate.ipynb #449f3d1f
+# %% ../../nbs/analyses/09_ablate.ipynb #7b2c9d6c
 def mean_intervals(found: Mapping[str, Array], texts: Array | None = None) -> pd.DataFrame:
     "A row per arm, from the `kl`, `agreement` and `entropy_change` of each context and arm."
     texts = np.arange(len(found["kl"])) if texts is None else texts
@@ -97,7 +97,7 @@ def mean_intervals(found: Mapping[str, Array], texts: Array | None = None) -> pd
     t = stdtrit(count - 1, 0.975)
     kl, share, entropy = (found[name].mean(0) for name in ("kl", "agreement", "entropy_change"))
     variance = standard_error(found["agreement"], texts) ** 2 * (count - 1) / count
-    n = (share * (1 - share) / variance.clip(1e-30)).clip(count, len(texts))
+    n = (found["agreement"].var(0) / variance.clip(1e-30)).clip(count, len(texts))
     middle = (share + t**2 / (2 * n)) / (1 + t**2 / n)
     half = t * np.sqrt(share * (1 - share) / n + t**2 / (4 * n**2)) / (1 + t**2 / n)
     margin = t * standard_error(found["entropy_change"], texts)

@@ -20,7 +20,7 @@ from ..results.run import describe_run
 from ..results.store import FORMAT_VERSION
 from ..studies.sample import Given, Sample, open_sample
 
-# %% ../../nbs/analyses/01_analysis.ipynb #02e54f81
+# %% ../../nbs/analyses/01_analysis.ipynb #6f34aea3
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SUBSPACES = ("basis", "maps")
 
@@ -79,7 +79,7 @@ class Analysis:
         settings = run["settings"] | {"layers": sample.layers} | vars(self)
         run["settings"] = {key: settings[key] for key in settings if key not in self.unused()}
         if idle := _changed(given, self.unused()):
-            run["notes"].insert(0, f"{self.name()} makes no use of {', '.join(idle)}.")
+            run["notes"].insert(0, f"{self.name()} makes no use of {'=, '.join(idle)}=.")
         return {"format_version": FORMAT_VERSION, "study": self.name(), **run}
 
     def stated(self) -> list[str]:
