@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['diagnose', 'Diagnosis']
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #94fcb3a0
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #d221676d
 import io
 import json
 import os
@@ -41,7 +41,7 @@ from pga_nbdev.diagnosis.controls import (
     verdicts,
 )
 from .report import explain, paper_table, printed, render_report, summary
-from .why import contrasting, draw_why, why_png
+from .why import contrasting, draw_why, why_png, why_rows
 from ..results.legacy import note_new_verdicts, unquoted
 from ..results.result import Profile, Result, load
 from ..results.run import and_list, describe_run, method_sentence
@@ -207,7 +207,7 @@ class Diagnosis(Result):
         "Open a diagnosis that `save` or `pga diagnose --out` wrote."
         return cls(**_read(Path(folder).expanduser()))
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #2d30c19a
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #dd9d61bd
 def _pyplot_figure(profile: Profile, width: float, height: float) -> Any:
     import matplotlib.pyplot as plt
 
@@ -220,7 +220,7 @@ def _why_panels(found: Diagnosis, place: Any, layers: Sequence[int]) -> "list[Ax
     "Fill a place in a figure's grid with a panel for each layer, three to a row."
     grid = place.subgridspec(-(-len(layers) // 3), min(len(layers), 3))
     axes = [grid.figure.add_subplot(grid[i]) for i in range(len(layers))]
-    draw_why(axes, layers, found.profile, found.tables())
+    draw_why(axes, layers, why_rows(found.profile, found.tables()))
     return axes
 
 # %% ../../nbs/diagnosis/04_diagnose.ipynb #d525c632

@@ -165,10 +165,11 @@ SWEEP = Experiment(
 )
 EXPERIMENTS = [PROFILES, INTERVALS, JACKKNIFE, SIZES, SWEEP, COMMON]
 
-# %% ../../nbs/paper/81_stability.ipynb #748de414
+# %% ../../nbs/paper/81_stability.ipynb #c44a8388
 def sweep_rows(sweep: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
     "Each variant's z, beside the main run's where that is of the same sample."
-    main = profiles[["model", "layer", *SAMPLE, "z"]].rename(columns={"z": "z_main"})
+    same = ["model", "layer", "n", "max_tokens", "texts"]  # in either precision
+    main = profiles[[*same, "z"]].rename(columns={"z": "z_main"})
     return sweep.drop(columns=["p", "p_adj"], errors="ignore").merge(main, how="left")
 
 
