@@ -78,9 +78,8 @@ def main(task: str = "", *names: str) -> None:
     paths = [path for path in paths if (path.parent.name == "paper") == (task == "paper")]
     with tempfile.TemporaryDirectory() as scratch:
         # A fresh IPython folder keeps numba from running what it compiled from an earlier cell.
-        os.environ.update(
-            IPYTHONDIR=f"{scratch}/ipython", TQDM_DISABLE="1", HF_HUB_DISABLE_PROGRESS_BARS="1"
-        )
+        os.environ.update(IPYTHONDIR=f"{scratch}/ipython", TQDM_DISABLE="1")
+        os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_DATASETS_DISABLE_PROGRESS_BARS="1")
         os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
         if task == "check":
             os.environ.update(PGA_CACHE=f"{scratch}/cache", MPLBACKEND="agg")

@@ -66,3 +66,14 @@ def test_the_two_sentences_of_verdict():
     masked = by_model("table2").masked_layers
     assert masked[SMALL].all() and masked[PYTHIA + "1b"] == 0
     assert not masked_narrow_models()["openai-community/gpt2"]
+
+
+def test_the_new_results():
+    fit = read("gap_accuracy").query("layers == 'every layer' and formula == 'predicted'").iloc[0]
+    assert f"r = {fit.r:.2f} in {fit.model.split()[0]} held-out models" in PROSE
+    doubled = by_model("band_scaled").query("factor == 2").loc["openai-community/gpt2"]
+    assert len(doubled) == 3 and doubled.eval("z < -3 and z_robust < -2").all()
+    pooled = read("pooling_effects").query("of == 'pooled'")
+    assert pooled.model.tolist() == SMALL[:2] and (pooled.z_low > 0).all()
+    smol = by_model("common").loc["HuggingFaceTB/SmolLM2-360M"].query("0 < layer < last_layer")
+    assert (smol.z < -3).any() and (smol.z_robust[smol.z < -3] > 0).all()

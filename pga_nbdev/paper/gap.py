@@ -274,7 +274,7 @@ def _separation(terms: pd.DataFrame, common: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame(found)
     return table.assign(auc_low=table.auc_low.clip(0), auc_high=table.auc_high.clip(upper=1))
 
-# %% ../../nbs/paper/90_gap.ipynb #aab921c4
+# %% ../../nbs/paper/90_gap.ipynb #51527fda
 def _terms_figure(law: pd.DataFrame, separation: pd.DataFrame) -> Figure:
     figure = new_figure(8.6, 3.8)
     plane, bars = figure.subplots(1, 2, width_ratios=[3, 2])
@@ -298,7 +298,7 @@ def _terms_figure(law: pd.DataFrame, separation: pd.DataFrame) -> Figure:
         ]
     )
     plain_ticks(plane.xaxis)
-    plane.legend(loc="upper left", handlelength=1)
+    plane.legend(loc="lower right", handlelength=1)
     for name, colour, shift in zip(SCORES, (INK, BLUE), (-0.12, 0.12), strict=True):
         rows, places = separation[separation.score == name], np.arange(len(_TERMS)) + shift
         bars.hlines(places, rows.auc_low, rows.auc_high, color=colour)
@@ -445,7 +445,7 @@ def _powers(stretched: pd.DataFrame) -> pd.DataFrame:
     about = [name for name in ABOUT if name in stretched]
     return stretched[[*about, "layer", "score", "power", "dimension", "lift", "gap", "z"]]
 
-# %% ../../nbs/paper/90_gap.ipynb #ca0e8ff7
+# %% ../../nbs/paper/90_gap.ipynb #6d0522a8
 def _contrast_figure(powers: pd.DataFrame, contrast: pd.DataFrame) -> Figure:
     figure = new_figure(8.6, 3.9)
     bars, curves = figure.subplots(1, 2)
@@ -479,5 +479,5 @@ def _contrast_figure(powers: pd.DataFrame, contrast: pd.DataFrame) -> Figure:
     curves.set(xscale="log", xlabel="effective dimension", ylabel="measured gap")
     curves.set_title("Each layer, with its spectrum stretched")
     plain_ticks(curves.xaxis)
-    curves.legend(loc="lower right")
+    curves.legend(loc="upper left")
     return figure

@@ -19,7 +19,7 @@ from ..core.options import MASKED_BELOW
 from ..method.intervals import percentile_intervals
 from .common import COMMON
 from .scale import PROFILES, inner_rows, masked_rows
-from ..reproduction.article import SAMPLE, panel_per_model, per_model
+from ..reproduction.article import panel_per_model, per_model
 from ..reproduction.jobs import Job
 from ..reproduction.rows import Cost, Experiment
 from pga_nbdev.results.style import (
@@ -77,12 +77,14 @@ JACKKNIFE = Experiment(
     cost=Cost(lambda times, job: times.scoring() + 20 * times.scoring(3), "bootstrap"),
 )
 
-# %% ../../nbs/paper/81_stability.ipynb #c20ea7f5
+# %% ../../nbs/paper/81_stability.ipynb #cf28d6b2
+_SAME = ["model", "layer", "n", "max_tokens", "texts"]  # one sample, in either precision
+
+
 def _both_intervals(percentiles: pd.DataFrame, jackknife: pd.DataFrame) -> pd.DataFrame:
     "Table 8's rows, with the jackknife's interval where that is of the same sample."
-    keys = ["model", "layer", *SAMPLE]
-    ends = jackknife.reindex(columns=[*keys, "jackknife_low", "jackknife_high"])
-    return percentiles.merge(ends.astype(percentiles.dtypes[keys]), how="left")
+    ends = jackknife.reindex(columns=[*_SAME, "jackknife_low", "jackknife_high"])
+    return percentiles.merge(ends.astype(percentiles.dtypes[_SAME]), how="left")
 
 
 def _intervals_figure(table: pd.DataFrame) -> Figure:
@@ -165,11 +167,10 @@ SWEEP = Experiment(
 )
 EXPERIMENTS = [PROFILES, INTERVALS, JACKKNIFE, SIZES, SWEEP, COMMON]
 
-# %% ../../nbs/paper/81_stability.ipynb #c44a8388
+# %% ../../nbs/paper/81_stability.ipynb #6ae17800
 def sweep_rows(sweep: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
     "Each variant's z, beside the main run's where that is of the same sample."
-    same = ["model", "layer", "n", "max_tokens", "texts"]  # in either precision
-    main = profiles[[*same, "z"]].rename(columns={"z": "z_main"})
+    main = profiles[[*_SAME, "z"]].rename(columns={"z": "z_main"})
     return sweep.drop(columns=["p", "p_adj"], errors="ignore").merge(main, how="left")
 
 
