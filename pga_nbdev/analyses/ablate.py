@@ -279,7 +279,7 @@ class Ablation(Analysis):
         lines = [f"{run['model']}, layer {layer}, without {what}", describe_run(run)]
         return Table(rows, run, "\n".join(lines), "arms", "; ".join(lines))
 
-# %% ../../nbs/analyses/09_ablate.ipynb #12906f0d
+# %% ../../nbs/analyses/09_ablate.ipynb #19a72764
 @Ablation.takes_options(basis="The subspace to remove, (d, r).")
 def ablate(
     model: Any,
@@ -296,9 +296,13 @@ def ablate(
 ) -> pd.DataFrame:
     """Does the model use a subspace? Remove it at the last position, beside three controls.
 
-    Give the subspace as `components`, a `band` or a `basis`. The result has a row per `arm`:
-    `given`, and the controls. `kl` (nats), top-1 `agreement` and `entropy_change` each have a 95%
-    interval.
+    Give the subspace as `components`, a `band` or a `basis`. The result has a row per `arm`. Any
+    long edit hurts, so the subspace is special only if `given` costs more than `random, equal
+    norm`: random subspaces, with each edit scaled to the given one's length. `random` is those
+    unscaled, and `next components` the strongest principal components beyond the subspace.
+
+    `kl` (nats), top-1 `agreement` and `entropy_change` compare the edited prediction with the
+    model's own, and each has a 95% interval. `edit_norm` is the edit's mean length.
     """
     asked = Ablation(layer, components, band, n_bands, hold_norm, draws)
     return asked.run(model, texts, options | {"basis": basis}).announced()

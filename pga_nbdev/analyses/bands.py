@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_bands', 'band_bases', 'band_shares', 'band_table', 'plot_bands', 'Bands', 'bands']
 
-# %% ../../nbs/analyses/10_bands.ipynb #15882e05
+# %% ../../nbs/analyses/10_bands.ipynb #a0667fd7
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,7 @@ from ..studies.sample import Given, Sample, open_sample
 from ..texts.sources import Texts
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # %% ../../nbs/analyses/10_bands.ipynb #213bc03c
@@ -87,9 +88,9 @@ def band_table(sample: Sample, n_bands: int = 20) -> pd.DataFrame:
     columns = ["layer", *place, "variance", "rho", "gap", "z", "z_robust"]
     return pd.concat(tables).filter(columns).sort_values(["layer", "band"], ignore_index=True)
 
-# %% ../../nbs/analyses/10_bands.ipynb #5d8d60fa
+# %% ../../nbs/analyses/10_bands.ipynb #2a72a92f
 @documented(table="What `bands` gave.", figure="An empty figure to draw on, if not a new one.")
-def plot_bands(table: pd.DataFrame, figure: "Figure | None" = None) -> "Figure":
+def plot_bands(table: pd.DataFrame, figure: "Figure | None" = None) -> "list[Axes]":
     "Heat maps of each layer's and band's `variance` and `z`."
     from matplotlib.colors import LogNorm
 
@@ -107,18 +108,17 @@ def plot_bands(table: pd.DataFrame, figure: "Figure | None" = None) -> "Figure":
         shares.set(cmap="PuOr_r", norm=LogNorm(even**2, 1, clip=True))
         ticks = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
         bar = figure.colorbar(shares, ticks=ticks, format="{x:.0%}", pad=0.02)
-        bar.set_label("share of the variance")
         bar.minorticks_off()
         draw_heat_map(grid["z"], right)
-        left.set(title="Where the variance lies", ylabel="band (1 is read most strongly)")
+        left.set(title="Share of the variance", ylabel="band (1 is read most strongly)")
         right.set(title="Where the geometry lies", ylabel="")
-    return figure
+    return [left, right]
 
 
 class _Drawn(Table):
     def files(self) -> Files:
         with theme():
-            figure = plot_bands(self.table, new_figure(9, 3.8))
+            plot_bands(self.table, figure := new_figure(9, 3.8))
             footer(figure, self.title.replace("\n", ", "))
         pictures = {f"bands.{kind}": figure_bytes(figure, kind) for kind in ("png", "pdf")}
         return {**super().files(), **pictures}

@@ -62,7 +62,7 @@ class _ModelOptions:
     trust_remote_code: bool = _model(False, "Run code from the model's repository.")
     cache: bool = _model(True, "Read and write cached states.")
 
-# %% ../../nbs/core/03_options.ipynb #c9b7c733
+# %% ../../nbs/core/03_options.ipynb #35e11f20
 @dataclass(frozen=True)
 class _TextOptions:
     column: str | None = _texts(None, "The column or field that holds the text.", metavar="NAME")
@@ -70,7 +70,11 @@ class _TextOptions:
         None, "The files' encoding, such as cp1252 or utf-16.", metavar="NAME", shown="utf-8"
     )
     n: int | None = _texts(
-        None, "How many contexts.", least=1, shown="1000", python="A shorter list is used whole."
+        None,
+        "How many contexts.",
+        least=1,
+        shown="1000",
+        python="A list, but not a file, may hold fewer.",
     )
     min_tokens: int = _texts(64, "Skip texts with fewer tokens.", least=1)
     max_tokens: int = _texts(512, "Cut each text after so many tokens.", least=1)
@@ -393,7 +397,7 @@ def _check_sizes(options: Options, n: int, width: int) -> None:
             f"{_MAX_NULL_BYTES // 10**9} GB. Use {fitting:,} at most."
         )
 
-# %% ../../nbs/core/03_options.ipynb #8bba84cd
+# %% ../../nbs/core/03_options.ipynb #87cc9495
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ABOUT: dict[str, Any] = ARGUMENTS | {option.name: option.metadata for option in fields(Options)}
 
@@ -430,6 +434,7 @@ def documented(**meanings: str) -> Callable[[_Function], _Function]:
             if parameter.kind == parameter.KEYWORD_ONLY and name not in KEYWORDS:
                 _register(name, parameter.default)
         entries = [_entry(each, meanings.get(name)) for name, each in parameters.items()]
+        entries = entries[1:] if "self" in parameters else entries
         about = inspect.getdoc(function) or ""
         function.__doc__ = "\n".join([about, "", "Parameters", "----------", *entries])
         return function

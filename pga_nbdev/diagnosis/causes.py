@@ -398,7 +398,7 @@ def artefact_words(cause: str, layers: Sequence[int], profile: Profile) -> str:
     both = {"contexts": f"outlying contexts (text_index {named})", "gain": "the final norm's gain"}
     return both.get(cause, and_list(both.values()))
 
-# %% ../../nbs/diagnosis/02_causes.ipynb #1648a889
+# %% ../../nbs/diagnosis/02_causes.ipynb #090afd00
 def describe_cause(
     layer: int, profile: Profile, tables: Mapping[str, pd.DataFrame], sentences: int = 3
 ) -> str:
@@ -417,9 +417,12 @@ def describe_cause(
         last = parts.component.max()
         hold = f"Component {first} holds" if first == last else f"Components {first} to {last} hold"
         overlap = np.average(parts.overlap, weights=parts.variance)
+        held = f"{parts.variance.sum():.0%} of the variance before CCR"
+        if len(pulls := tables.get("pulls", parts[:0])):
+            held += f" and {parts[['layer', 'component']].merge(pulls).share.sum():.0%} after it"
         words.append(
-            f"{hold} {parts.variance.sum():.0%} of the variance, with an overlap with the readout "
-            f"of {overlap:.2f} where chance is {parts.chance.iloc[0]:.2f}."
+            f"{hold} {held}, with an overlap with the readout of {overlap:.2f} "
+            f"where chance is {parts.chance.iloc[0]:.2f}."
         )
         largest = parts.nlargest(sentences, "variance").to_dict("records")
         words += [_describe_component(part, tables["attribution"]) for part in largest]

@@ -80,7 +80,7 @@ def diagnose(model: Any, texts: Texts = "builtin", **options: Any) -> "Diagnosis
     profile.run["notes"] += [f"Left out: {name}. {why}" for name, why in left_out.items()]
     return Diagnosis(profile, robustness, **found, left_out=refused | left_out)
 
-# %% ../../nbs/diagnosis/04_diagnose.ipynb #fb965ac9
+# %% ../../nbs/diagnosis/04_diagnose.ipynb #4584c4bb
 _GRID_SIZE = (8, 4.4)
 
 
@@ -177,7 +177,11 @@ class Diagnosis(Result):
 
     @documented(layers="The layers to draw. By default, a high one and the lowest masked one.")
     def plot_why(self, layers: int | Sequence[int] | None = None) -> "list[Axes]":
-        "Draw each component's variance against its overlap, and mark those that decide the score."
+        """Draw each component's variance against its overlap, and mark those that decide the score.
+
+        The overlap is the part of a component that lies in the readout. The lift is under 1 if the
+        readout sees the strong components worse than it sees the whole layer.
+        """
         if self.terms.empty:
             raise PGAError("This diagnosis was saved without its pulls. Run diagnose again.")
         chosen = contrasting(self.profile) if layers is None else np.ravel(layers).tolist()

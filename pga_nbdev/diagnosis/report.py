@@ -194,7 +194,7 @@ def _removals(causes: pd.DataFrame, ccr: int) -> list[str]:
         )
     return said
 
-# %% ../../nbs/diagnosis/03_report.ipynb #7be46c0a
+# %% ../../nbs/diagnosis/03_report.ipynb #976b38c3
 def _which_components(profile: Profile, causes: pd.DataFrame, components: pd.DataFrame) -> str:
     "The components that had to go, their size, and their part in the readout."
     ccr = settings_of(profile.run).get("ccr", 1)
@@ -208,8 +208,8 @@ def _which_components(profile: Profile, causes: pd.DataFrame, components: pd.Dat
         held = components.groupby("layer").variance.sum()
         inside = np.average(components.overlap, weights=components.variance)
         said.append(
-            f"These components hold {_span(held, '{:.0%}'.format)} of their layer's variance. "
-            f"On average {inside:.0%} of such a direction lies in the readout, "
+            f"These components hold {_span(held, '{:.0%}'.format)} of their layer's variance "
+            f"before CCR. On average {inside:.0%} of such a direction lies in the readout, "
             f"against {components.chance.iloc[0]:.0%} of a random one."
         )
     return " ".join(said)
@@ -297,20 +297,22 @@ def explain(
         answers["What do they track?"] = _what_they_track(profile, components, tables["loadings"])
     return {question: answer for question, answer in answers.items() if answer}
 
-# %% ../../nbs/diagnosis/03_report.ipynb #f575aae7
+# %% ../../nbs/diagnosis/03_report.ipynb #7b6f0cfa
 def summary(profile: Profile, tables: Mapping[str, pd.DataFrame]) -> list[str]:
     "The main findings, a line each."
     found = tables["verdicts"].set_index("layer")
     lines = [_plain_cause(profile, tables["causes"])]
     signed = found[found.sign.isin([SIGNS[1], SIGNS[-1]])]
     for sign, rows in signed.groupby("sign"):
-        firm = layer_list(rows.index[rows.holds]) if rows.holds.any() else "none"
-        lines.append(f"{_are(list(rows.index)).capitalize()} {sign}. Under every control: {firm}.")
+        firm = layer_list(rows.index[rows.holds]) if rows.holds.any() else "no layer"
+        lasting = f"That survives every control at {firm}."
+        lines.append(f"{_are(list(rows.index)).capitalize()} {sign}. {lasting}")
     if len(split := found.index[found.sign == "disagree"]):
         lines.append(f"There is no verdict at {layer_list(split)}, where z and z_robust disagree.")
     if len(counts := signed.overturned_by[~signed.holds].str.split("; ").explode().value_counts()):
-        listed = ", ".join(f"{name} ({count})" for name, count in counts.head(3).items())
-        lines.append(f"The controls that overturn the most layers: {listed}.")
+        most = counts.head(3).items()
+        listed = ", ".join(f"{name} ({count} layer{'s' * (count > 1)})" for name, count in most)
+        lines.append(f"The controls that overturn the most: {listed}.")
     lines += _makes_masked(profile, tables["robustness"])
     signs = sign_of(z_by_control(tables["robustness"]).reindex([POOLED, EMBEDDING_CONTROL]).T)
     if lifted := [layer for layer in profile.masked if signs[POOLED][layer] >= 0]:

@@ -32,7 +32,7 @@ from ..studies.sample import Sample
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/diagnosis/05_why.ipynb #cc060154
+# %% ../../nbs/diagnosis/05_why.ipynb #b544c74c
 def closed_form(sample: Sample, profile: Profile) -> dict[str, pd.DataFrame]:
     "The `terms` and the `pulls` of each layer that was scored."
     states, bases, ccr = sample.every_layer(), sample.bases(), sample.options.ccr
@@ -43,7 +43,8 @@ def closed_form(sample: Sample, profile: Profile) -> dict[str, pd.DataFrame]:
         return terms.assign(layer=layer), pulls.assign(layer=layer)
 
     terms, pulls = zip(*in_threads(both, profile.table.dropna(subset="z").layer), strict=True)
-    return {"terms": pd.concat(terms), "pulls": pd.concat(pulls)}
+    found = {"terms": terms, "pulls": pulls}
+    return {name: pd.concat(parts, ignore_index=True) for name, parts in found.items()}
 
 # %% ../../nbs/diagnosis/05_why.ipynb #191c555f
 def decisive(pulls: pd.DataFrame) -> pd.DataFrame:

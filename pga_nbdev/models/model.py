@@ -51,7 +51,7 @@ from ..texts.sources import Texts
 if TYPE_CHECKING:
     from pga_nbdev.models.network import Network
 
-# %% ../../nbs/models/12_model.ipynb #9f7fdc84
+# %% ../../nbs/models/12_model.ipynb #d407c89c
 class _Live:
     "A model passed as an object."
 
@@ -61,8 +61,8 @@ class _Live:
         self.module = module = unwrapped(source)
         if not hasattr(module, "get_output_embeddings"):
             raise PGAError(
-                "model must be a hub id, a folder or a Hugging Face model, "
-                f"not {type(module).__name__}."
+                "model must be a hub id, a folder, a Hugging Face model or the States that "
+                f"pga.extract gave, not {type(module).__name__}."
             )
         if options.revision:
             raise PGAError("A model passed as an object has no revisions. Leave the revision out.")

@@ -172,10 +172,27 @@ def _marks(table: pd.DataFrame, depth: int) -> pd.Series:
     marks = marks.mask(is_masked(table, depth), "masked").mask(disagreeing(table), "disagree")
     return marks.mask(table.z.isna(), "degenerate")
 
-# %% ../../nbs/results/06_result.ipynb #4650cd6f
+# %% ../../nbs/results/06_result.ipynb #0e456c8c
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile(Result):
-    "Subspace PGA of each layer."
+    """Subspace PGA of each layer. `table` has a row for each, with these columns.
+
+    rho
+        The rank correlation of the cosine distances in the whole space and in the readout, after
+        the correction (CCR) has removed the strongest principal component.
+    null_mean, null_std
+        The same for random subspaces.
+    gap, z
+        rho less null_mean, and that over null_std. Above 0, the readout does better than chance.
+    z_robust
+        z without a few outlying contexts, and with the final norm's gain folded into the head.
+    z_se
+        How far z moves with another seed.
+    p, p_adj
+        The two-sided rank of rho among the draws, for this layer and allowing for all layers.
+
+    `masked` and `aligned` list the layers where both scores are clearly below or above chance.
+    """
 
     kind = "profile"
     table: pd.DataFrame  # layer, rho, null_mean, null_std, gap, z, z_robust, z_se, p, p_adj

@@ -214,7 +214,7 @@ def _cautions(a: Profile, b: Profile) -> list[str]:
         )
     return notes
 
-# %% ../../nbs/studies/05_compare.ipynb #6c658997
+# %% ../../nbs/studies/05_compare.ipynb #35e01a5a
 def _sample_notes(a: Contexts, b: Contexts) -> list[str]:
     "What else sets two samples apart, or ties them together."
     if not all(a.ids + b.ids):  # arrays come without their contexts
@@ -226,7 +226,8 @@ def _sample_notes(a: Contexts, b: Contexts) -> list[str]:
         notes.append(
             f"The contexts differ in length: {means[0]:.0f} tokens on average in A (median "
             f"{lengths[0]:.0f}), and {means[1]:.0f} in B ({lengths[1]:.0f}). That alone can move "
-            "z. For plain texts, set --min-tokens and --max-tokens to one number."
+            "z. Plain texts at their last token are of one length if --min-tokens and --max-tokens "
+            "are equal."
         )
     shared = len(set(map(tuple, a.ids)) & set(map(tuple, b.ids)))
     if shared or a.text_hash == b.text_hash:
@@ -300,7 +301,7 @@ def _with_verdicts(table: pd.DataFrame, pattern: str) -> pd.DataFrame:
     words = _is_clear(table).map({True: "clear", False: ""})
     return _columns(table, pattern).join(_verdicts(table)[0]).assign(**{"": words})
 
-# %% ../../nbs/studies/05_compare.ipynb #a8aa3b90
+# %% ../../nbs/studies/05_compare.ipynb #522f9dd7
 def _draw(table: pd.DataFrame, labels: list[str], caption: str, ax: "Axes | None") -> "Axes":
     from pga_nbdev.results.plots import axes_or_new
 
@@ -320,7 +321,8 @@ def _draw(table: pd.DataFrame, labels: list[str], caption: str, ax: "Axes | None
             thin: dict[str, Any] = {"color": INK, "lw": 0.7, "ms": 3, "mfc": "white"}
             ax.plot(table.layer_a, table.delta_z_robust, "o-", label="B − A in z_robust", **thin)
         if len(clear := table[_is_clear(table)]):
-            ax.plot(clear.layer_a, clear.delta_z, "o", color=INK, mfc="none", ms=10, label="clear")
+            ring: dict[str, Any] = {"color": INK, "mfc": "none", "ms": 10}
+            ax.plot(clear.layer_a, clear.delta_z, "o", label="ringed: a clear difference", **ring)
         zero_line(ax)
         ax.locator_params(axis="x", integer=True)
         ax.legend()
@@ -514,7 +516,7 @@ def _comparison(samples: Sequence[Sample], most: int, paired: bool) -> Compariso
         notes.append(f"No interval at A's {layer_list(lacking)}: it rests on too few contexts.")
     return Comparison(a, b, table, groups, list(map(spelt, notes)), paired)
 
-# %% ../../nbs/studies/05_compare.ipynb #100ea6c5
+# %% ../../nbs/studies/05_compare.ipynb #237409b3
 @takes_options(
     *NOT_OPTIONS,
     *FOR_B,
@@ -530,10 +532,11 @@ def compare(
 
     B is another model `b`, other texts `texts_b`, or another readout of the same states. In all
     else it is as A, but with `readout_b`, `basis_b` or `maps_b` it takes neither A's `basis` nor
-    A's `maps`. The result's `changed` lists the layers that clearly differ.
+    A's `maps`. To vary anything else, such as `where`, give two `States` from `extract`. The
+    result's `changed` lists the layers that clearly differ.
     """
-    paired = _is_paired(a, b, paired, options)
     asked = Options.of(options, ignore=(*NOT_OPTIONS, *FOR_B))
+    paired = _is_paired(a, b, paired, options)
     if asked.n_null < 3:
         raise PGAError("A comparison needs n_null of at least 3, for the Monte Carlo error.")
     samples = list(open_pair(a, a if b is None else b, texts, options, paired))

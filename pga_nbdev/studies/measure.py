@@ -26,13 +26,13 @@ from .robust import Robust, disagreements, doubts, score_beside
 from .sample import NOT_OPTIONS, Sample, open_sample, open_samples
 from ..texts.sources import Texts
 
-# %% ../../nbs/studies/03_measure.ipynb #ae1cb2ca
+# %% ../../nbs/studies/03_measure.ipynb #e4ccb4a8
 @takes_options(*NOT_OPTIONS)
 def measure(model: Any, texts: Texts = "builtin", **options: Any) -> Profile:
     """Subspace PGA of each layer of a causal language model.
 
     Gives a `Profile`. A layer's z says how much better the readout keeps the distances between its
-    states than random subspaces do, in standard deviations.
+    states than random subspaces do, in standard deviations. `help(Profile)` has every column.
     """
     return profile_of(open_sample(model, texts, options))
 
