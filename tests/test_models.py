@@ -202,7 +202,7 @@ REFUSED = {
     ),
     "layer 2 are not finite.*float32": lambda path: overflowing(),
     "outside 0 to 99": lambda path: tiny_model(vocab_size=100),
-    "hub id, a folder or": lambda path: torch.nn.Linear(2, 2),
+    "hub id, a folder, a Hugging Face model or": lambda path: torch.nn.Linear(2, 2),
 }
 
 
