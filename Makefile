@@ -50,7 +50,7 @@ check-notebooks: $(INSTALLED)
 # mypy uses one core, so the notebooks' checks run beside it.
 test: $(INSTALLED)  ## Lint, types, the notebooks' own checks, and pytest
 	$(MAKE) --no-print-directory -j 2 lint check-notebooks
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 export: $(INSTALLED)  ## Write pga_nbdev/ from the notebooks
 	$(BIN)/ruff format nbs

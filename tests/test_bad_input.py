@@ -99,6 +99,7 @@ def test_any_name_is_in_the_legend_and_can_be_drawn():
     assert labels[0] == "_base" and len(set(labels[:4])) == 4
 
 
+@pytest.mark.slow
 def test_half_a_million_tokens_are_never_held_for_every_context():
     rng = np.random.default_rng(0)
     weights = rng.standard_normal((500_000, 4), np.float32)

@@ -127,6 +127,7 @@ def test_damaged_files_are_noticed_and_recomputed(folder, cache, damage, caplog)
     assert all(file.read_bytes() == content for file, content in files.items())
 
 
+@pytest.mark.slow
 def test_kill_9_then_resume_gives_the_same_bits(folder, cache, passes):
     options = {"n": 200, "min_tokens": 12}
     code = f"""
@@ -146,6 +147,7 @@ pga.extract({str(folder)!r}, **{options})
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
+@pytest.mark.slow
 def test_ctrl_c_exits_cleanly(folder, cache):
     command = [
         *PGA,

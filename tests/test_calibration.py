@@ -6,6 +6,7 @@ import pytest
 from helpers import ROOT
 
 SIMULATE = runpy.run_path(str(ROOT / "benchmarks" / "calibration.py"))
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(

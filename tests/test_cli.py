@@ -122,6 +122,7 @@ def test_cache_list_and_clear(pga_command, folder, other_folder, cache):
     assert [path.name for path in (cache / "v1").iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_hub_revisions_and_refusals(tmp_path):
     for seed, revision in enumerate(("main", "step1")):
         save_model(tmp_path / "hub" / "lab" / "tiny" / revision, seed=seed)

@@ -61,6 +61,7 @@ def test_rho_and_draws_match_scipy(case):
     assert [profile.table.rho.item(), *profile.null[0]] == pytest.approx(wanted, abs=bound)
 
 
+@pytest.mark.slow
 def test_five_thousand_rows_do_not_overflow():
     states, basis = cloud(5000, 24), null_bases(24, 8, 1)
     assert Geometry(states).correlations(basis)[0] == pytest.approx(

@@ -43,6 +43,7 @@ def papermill(*more):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_manuals_command_gives_the_numbers_of_measure(folder):
     sizes = [word for pair in SMALL.items() for word in ("-p", *pair)]
     done = papermill("-y", f"models: ['{folder}']", *sizes)
@@ -54,6 +55,7 @@ def test_the_manuals_command_gives_the_numbers_of_measure(folder):
     assert (out / "fig2.png").stat().st_size > 20_000
 
 
+@pytest.mark.slow
 def test_a_parameter_that_the_notebook_lacks_is_refused():
     done = papermill("-y", "overrides: {k: 50}")
     assert done.returncode and "no parameter overrides. It has models" in done.stderr

@@ -10,6 +10,7 @@ import shutil
 
 import matplotlib.pyplot as plt
 import pandas as pd
+import pytest
 from helpers import ROOT, passages, save_model
 
 PAGE = (ROOT / "docs" / "recipes.md").read_text("utf-8")
@@ -41,6 +42,7 @@ def make_texts(home):
     (home / "chats.jsonl").write_text("\n".join(map(json.dumps, chats)))
 
 
+@pytest.mark.slow
 def test_the_recipes_run(pga_command, tmp_path, monkeypatch):
     make_models(tmp_path)
     make_texts(tmp_path)

@@ -146,6 +146,7 @@ def test_a_failing_notebook_is_named_and_the_others_run(pga_command, tmp_path, m
     ).exists()
 
 
+@pytest.mark.slow
 def test_a_notebook_with_no_rows_says_not_run(tmp_path):
     for name in ("75_probes", "73_dynamics"):
         parameters = {"out": str(tmp_path), "profile": {"profile": "ci", "models": ["synthetic"]}}

@@ -22,6 +22,7 @@ STATES, HEAD = rng.normal(size=(3, 60, 24)), rng.normal(size=(100, 24))
 AXES = np.stack([np.eye(24)[:, start : start + 5] for start in range(0, 20, 5)])
 
 
+@pytest.mark.slow
 def test_a_random_readout_gives_a_standard_normal_z():
     rng = np.random.default_rng(1)
     states = rng.normal(size=(50, 32)) / np.arange(1, 33) ** 0.3

@@ -246,6 +246,7 @@ def test_parquet_as_a_file_and_as_a_hub_data_set(tmp_path, monkeypatch):
         next(read_texts("hf:set::validation"))
 
 
+@pytest.mark.slow
 def test_leaving_a_stream_early_does_not_hang(tmp_path, folder):
     (tmp_path / "set").mkdir()
     pd.DataFrame({"text": passages(1000) * 5}).to_parquet(

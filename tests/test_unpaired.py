@@ -88,6 +88,7 @@ def test_a_generation_prompt_is_for_the_side_with_the_chats(folder, plain):
     assert prompts == [False, True] and found.b.run["n"] == 40
 
 
+@pytest.mark.slow
 def test_the_intervals_of_independent_samples_cover():
     simulate = runpy.run_path(str(ROOT / "benchmarks" / "calibration.py"))["difference_rates"]
     rates = simulate("bright", "dark", 60, "analytic", runs=30)

@@ -115,7 +115,7 @@ def test_no_claim_goes_ungraded_for_a_table_or_column_that_was_renamed():
         assert column in read(source), (source, column)
 
 
-@pytest.mark.parametrize("row", read("headlines").itertuples(), ids=lambda row: row.key)
+@pytest.mark.parametrize("row", list(read("headlines").itertuples()), ids=lambda row: row.key)
 def test_a_findings_article_shows_its_verdict(row):
     text = (ROOT / "nbs/paper" / f"{row.notebook}.ipynb").read_text("utf-8")
     shown = f"**{row.verdict}.** The paper ({row.section}): *{row.finding}.*"

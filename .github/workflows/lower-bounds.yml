@@ -21,4 +21,4 @@ jobs:
           .venv/bin/pip install --constraint "$RUNNER_TEMP/lower.txt" --editable ".[dev]"
       # The repository's own checks compare with what today's nbdev exports.
       - run: .venv/bin/pytest -q -n 2 --ignore tests/test_repository.py
-      - run: .venv/bin/pytest -q -m slow tests/test_hub.py tests/test_reproduce.py tests/test_whole_paper.py
+      - run: .venv/bin/pytest -q -m slow --ignore tests/test_site.py
