@@ -273,9 +273,7 @@ def _grid(attribution: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(grid.to_numpy(float), index=rows, columns=["emb", *blocks])
 
 # %% ../../nbs/diagnosis/02_causes.ipynb #dd288a3b
-def draw_writers(
-    attribution: pd.DataFrame, caption: str = "", ax: "Axes | None" = None, key: bool = True
-) -> "Axes":
+def draw_writers(attribution: pd.DataFrame, caption: str = "", ax: "Axes | None" = None) -> "Axes":
     "A heat map of the shares."
     from pga_nbdev.results.plots import axes_or_new
 
@@ -292,9 +290,8 @@ def draw_writers(
         mesh = heat_map(ax, grid, labels, **style)
         ax.tick_params(axis="x", labelsize=7, labelrotation=90 if grid.shape[1] > 16 else 0)
         ax.set_xlabel("writer: the embedding, then each block's attention (A) and MLP (M)")
-        if key:
-            look: dict[str, Any] = {"format": "{x:.0%}", "extend": "both", "pad": 0.02}
-            ax.figure.colorbar(mesh, ax=ax, label="share of the variance", **look)
+        look: dict[str, Any] = {"format": "{x:.0%}", "extend": "both", "pad": 0.02}
+        ax.figure.colorbar(mesh, ax=ax, label="share of the variance", **look)
     return ax
 
 # %% ../../nbs/diagnosis/02_causes.ipynb #27d949f7

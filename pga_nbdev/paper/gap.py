@@ -24,6 +24,7 @@ from ..method.intervals import group_of, margin
 from ..method.rho import unit_rows
 from ..method.robust import is_masked
 from ..method.score import Question, score, summarise
+from .spectral import auc
 from ..reproduction.article import ABOUT, per_model
 from ..reproduction.jobs import Job
 from ..reproduction.rows import Cost, Experiment
@@ -240,10 +241,7 @@ def _inner(terms: pd.DataFrame, common: pd.DataFrame) -> pd.DataFrame:
 
 
 def _auc(rows: pd.DataFrame) -> float:
-    signs = np.sign(
-        np.subtract.outer(*(rows.value[rows.masked == m].to_numpy() for m in (False, True)))
-    )
-    return float((signs.mean() + 1) / 2) if signs.size else np.nan
+    return auc(-rows.value, rows.masked)  # a low value is the sign of masking
 
 
 def _threshold(rows: pd.DataFrame) -> float:

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.special import entr
 
 from ..analyses.ablate import edit_effects, removal_edits, rotation_edits, subspaces
+from ..analyses.divergence import entropies
 from ..diagnosis.causes import Culprits, draw_writers, find_causes, responsible, top_writers
 from ..method.components import principal_directions
 from .controls import FISHER, finding_rules
-from .scale import PROFILES, masked_rows
+from .scale import PROFILES, late_layers, masked_rows
 from ..reproduction.article import ABOUT, per_model
 from ..reproduction.jobs import Gradients, Job, Patches
 from ..reproduction.rows import Cost, Experiment
@@ -44,7 +44,7 @@ def _suspects(job: Job) -> tuple[Sample, pd.Series, list[int]]:
     "The sample, the row of the late inner layer with the lowest z, and its components to study."
     sample = job.sample().varied(null="analytic")
     last, ccr = sample.layers[-1], job.options.ccr
-    profile = profile_of(sample.varied(layers=range(min(last // 2 + 1, last - 1), last)))
+    profile = profile_of(sample.varied(layers=late_layers(last)))
     row = profile.table.loc[profile.table.z.idxmin()]
     layer = int(row.layer)
     numbers = responsible(find_causes(sample, profile, [layer] * (layer in profile.masked)), ccr)
@@ -56,7 +56,7 @@ def _writers(job: Job) -> pd.DataFrame:
     culprits = Culprits(sample, {int(row.layer): range(1, numbers[-1] + 1)})
     head, final = sample.states.head, sample.states.hidden[-1]
     chances = (np.exp(head.log_probs(final[some], True)) for some in head.few_at_a_time(len(final)))
-    parts = culprits.table(np.concatenate([entr(each).sum(1) for each in chances]))
+    parts = culprits.table(np.concatenate([entropies(each) for each in chances]))
     suspect = parts.component.isin(numbers).astype(int)
     return parts.assign(z=row.z, z_robust=row.z_robust, suspect=suspect).merge(
         culprits.attribution()

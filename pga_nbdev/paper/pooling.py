@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from ..core.arrays import Array
 from ..method.intervals import group_count, with_jackknife
 from ..models.states import read_states
+from .scale import late_layers
 from ..reproduction.jobs import Cuts, Job
 from ..reproduction.rows import Cost, Experiment
 from ..results.style import BLUE, GREEN, ORANGE, display_name, new_figure, zero_line
@@ -100,8 +101,7 @@ _SCORES = ["z", "z_robust", "gap"]
 
 def _late_means(sample: Sample) -> Array:
     "Means over the late layers, (scores, 1 + groups): of all texts, then less each group."
-    last = sample.layers[-1]
-    late = sample.varied(layers=list(range(min(last // 2 + 1, last - 1), last)))
+    late = sample.varied(layers=late_layers(sample.layers[-1]))
     left_out = rescored(late, group_count(len(late.units), late.options, late.units))
     whole = profile_of(late.varied(bootstrap=0)).table
     return np.array([np.c_[whole[name], left_out[name]].mean(0) for name in _SCORES])
